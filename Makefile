@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs bench
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -36,3 +36,7 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/typer groundlink.app.cli utils docs --name groundlink \
 		| $(BIN)/python -c "import html, sys; print(html.unescape(sys.stdin.read()).strip())" > docs/cli.md
+
+# DATA=folder of real samples, PARTS="search sql" for only those. See docs/speed.md.
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.suite $(if $(DATA),--data "$(DATA)") $(if $(PARTS),--parts $(PARTS))
