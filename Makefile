@@ -34,7 +34,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 docs: $(INSTALLED)
-	$(BIN)/typer groundlink.app.cli utils docs --name groundlink \
+	$(BIN)/typer groundlink.app.cli.commands utils docs --name groundlink \
 		| $(BIN)/python -c "import html, sys; print(html.unescape(sys.stdin.read()).strip())" > docs/cli.md
 
 # DATA=folder of real samples, PARTS="search sql" for only those. See docs/speed.md.

@@ -1,5 +1,8 @@
 """The `groundlink` command."""
 
+import atexit
+import gc
+import importlib
 import json
 import logging
 import signal
@@ -7,49 +10,36 @@ import sys
 from types import FrameType
 from typing import NoReturn
 
-import typer
+from typer import Typer
 
-from groundlink.app.cli import (
-    auditing,
-    building,
-    change,
-    damage,
-    damage_maps,
-    encoders,
-    events,
-    exporting,
-    history,
-    labels,
-    learning,
-    matching,
-    recordings,
-    searching,
-    serving,
-    teaching,
-)
 from groundlink.core.errors import GroundlinkError
 from groundlink.core.progress import log
 
-app = typer.Typer(
-    help="Find the ground evidence that belongs with a satellite scene.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-)
-for commands in (building, recordings, searching, learning, exporting, auditing, history, serving):
-    app.add_typer(commands.app)
-app.add_typer(matching.app)
-app.add_typer(change.app)
-damage.app.add_typer(change.damage_app)
-damage.app.add_typer(damage_maps.app)
-app.add_typer(damage.app, name="damage")
-app.add_typer(encoders.app, name="encoders")
-app.add_typer(events.app, name="events")
-labels.app.add_typer(teaching.app)
-app.add_typer(labels.app, name="label")
+# Scripts call these again and again, so they start without the other commands' modules.
+_MODULE_OF_QUICK = {"sql": "exporting", "search": "searching"}
+# Imports make several hundred thousand objects and no garbage. At Python's usual 700, looking
+# for cycles among them takes a tenth of a quick command's time.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
+
+def __getattr__(name: str) -> Typer:
+    if name == "app":
+        return _app_in("commands")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def _app_in(module: str) -> Typer:
+    app: Typer = importlib.import_module(f"{__name__}.{module}").app
+    app.pretty_exceptions_enable = False
+    return app
 
 
 def main() -> None:
     """Exit 0: done. 1: finished, but some inputs failed. 2: nothing done."""
+    quick = _MODULE_OF_QUICK.get(sys.argv[1]) if sys.argv[1:] else None
+    if quick:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)  # Python would go through them all again as it ends.
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
@@ -62,7 +52,7 @@ def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, interrupt)
     try:
-        app(prog_name="groundlink")
+        _app_in(quick or "commands")(prog_name="groundlink")
     except BaseException as error:
         # Typer, DuckDB and Lance each turn Ctrl-C into an exception of their own.
         if interrupts and getattr(error, "code", None) != 0:

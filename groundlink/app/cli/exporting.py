@@ -30,12 +30,13 @@ def sql(
     as_json: opt.Json = False,
 ) -> None:
     """Query the store in SQL."""
+    from groundlink.api.exporting import Exporting  # The whole facade takes 0.1 s more to load.
     from groundlink.api.files import FORMATS, as_text, require_outside, write_table
 
     format = format and one_of(format, ("table", *FORMATS), "format")
     if not out and format not in (None, "table", "csv", "json"):
         raise UsageError(f"{format} cannot be printed. Name a file with --out.")
-    rows = groundlink.open(store).sql(query, snapshot=snapshot)
+    rows = Exporting(store).sql(query, snapshot=snapshot)
     if out:
         require_outside(store, out)
         write_table(rows, out, format)
