@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any
 
 from groundlink.api.base import StrPath
@@ -48,7 +49,9 @@ def write_datasheet(snapshot: Snapshot, out: StrPath) -> int:
     if format == "json":
         text = json.dumps({"snapshot": snapshot.number, **sections}, indent=1)
     else:
-        title = f"# Data sheet: {_cell(snapshot.folder.root.name)}, snapshot {snapshot.number}"
+        title = (
+            f"# Data sheet: {_cell(Path(snapshot.folder.address).name)}, snapshot {snapshot.number}"
+        )
         tables = (f"## {name.title()}\n\n{_table(rows)}" for name, rows in sections.items())
         text = "\n\n".join([title, *tables])
     with replacing(out) as draft:

@@ -136,7 +136,7 @@ class File:
     def keep(self) -> None:
         """Copy the file into the store, unless its bytes are there."""
         store = self._files._writable()
-        if self._facts.sha256 and store.objects.path(self._facts.sha256).exists():
+        if self._facts.sha256 and store.objects.has_all([self._facts.sha256]):
             return
         with reading(self.path):
             try:
@@ -177,7 +177,7 @@ class Derived:
 
     def keep(self) -> None:
         objects = self._files._writable().objects
-        if not objects.path(self.sha256()).exists():
+        if not objects.has_all([self.sha256()]):
             objects.put_bytes(self._content)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from groundlink.core.errors import EvidenceError
 from groundlink.ingest.context import Context
 from groundlink.ingest.entries import Listing
-from groundlink.store.head import DIRECTORY
+from groundlink.store.folder import HEADS
 
 _LITTER = re.compile(
     r"(?is)\..*|~\$.*|thumbs\.db|ehthumbs\.db|desktop\.ini|icon\r|__macosx|__pycache__|@eadir"
@@ -62,7 +62,7 @@ def walk(root: Path, context: Context, listing: Listing) -> Tree:
             reason = f"the folder cannot be read ({error.strerror}). Check its permissions."
             listing.fail(EvidenceError(folder, reason))
             continue
-        if {"writer.lock", DIRECTORY} <= {item.name for item in items}:
+        if {"writer.lock", HEADS} <= {item.name for item in items}:
             listing.skip(folder, "it is a groundlink store.")
             continue
         tree.folders[folder], tree.children[folder] = [], []

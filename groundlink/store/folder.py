@@ -2,22 +2,28 @@
 
 import copy
 import errno
+import math
 import os
+import re
 import shutil
+import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
 from groundlink.core.errors import StoreError
-from groundlink.store.holds import Hold
+from groundlink.store.holds import Hold, remove_unless_held
 
 CACHE = "cache"
 INDEXES = f"{CACHE}/indexes"
+HEADS = "snapshots"
 HOLDS = "holds"
+OBJECTS = "objects"
 SCRATCH = "scratch"
+TABLES_DIRECTORY = "tables"
 
 _WRITE_FAULTS = [
     os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
@@ -35,8 +41,14 @@ def _sync(path: Path) -> None:
 
 
 class Folder:
+    """`root` is a directory of this machine. `address` names the store, and opens it again."""
+
+    # Whether a writer can lose the lock and go on writing, unaware.
+    is_leased = False
+
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.root = Path(root).expanduser().resolve()
+        self.address = str(self.root)
         self._may_cache: Callable[[], bool] = lambda: True
 
     def caching_while(self, condition: Callable[[], bool]) -> "Folder":
@@ -46,7 +58,21 @@ class Folder:
         return folder
 
     def path(self, name: str) -> Path:
+        """Where to read a file on this machine. Lance's tables go by `uri` instead."""
         return self.root / name
+
+    def uri(self, name: str) -> str:
+        return str(self.root / name)
+
+    def storage_options(self) -> dict[str, str] | None:
+        """What Lance needs to reach a `uri`. It holds secrets."""
+        return None
+
+    def missing(self, names: Collection[str]) -> set[str]:
+        return {name for name in names if not self.path(name).exists()}
+
+    def fetch(self, names: Iterable[str]) -> None:
+        """Get ready, all at once, to give the paths of these files."""
 
     def names(self, directory: str) -> list[str]:
         try:
@@ -56,10 +82,16 @@ class Folder:
 
     def files_under(self, directory: str) -> set[str]:
         return {
-            f"{parent}/{name}"
-            for parent, _, names in os.walk(self.path(directory))
+            f"{relative}/{name}".removeprefix("./")
+            for parent, _, names in os.walk(self.root / directory)
+            for relative in [Path(parent).relative_to(self.root).as_posix()]
             for name in names
         }
+
+    def changed_at(self, name: str) -> float:
+        with suppress(FileNotFoundError):
+            return (self.root / name).lstat().st_mtime
+        return math.inf
 
     def size(self) -> int:
         total = 0
@@ -87,6 +119,13 @@ class Folder:
                     path.unlink()
         self.sync({str(path.parent) for path in paths})
 
+    def remove_unless_held(self, names: Collection[str]) -> set[str]:
+        """Those that are held, and stay."""
+        return {name for name in names if not remove_unless_held(self.root / name)}
+
+    def hold_file(self, name: str) -> Hold:
+        return Hold(self.path(name))
+
     def hold(self, prefix: str = "") -> Hold:
         """Tell clean-up, through a new file, that this process has work in hand."""
         self.path(HOLDS).mkdir(exist_ok=True)
@@ -94,6 +133,27 @@ class Folder:
             with suppress(FileNotFoundError):  # Clean-up came between making it and holding it.
                 return Hold(self.path(f"{HOLDS}/{prefix}{uuid.uuid4().hex}"), create=True)
             self.path(HOLDS).stat()
+
+    def clear_holds(self) -> set[str]:
+        """Remove the holds of jobs that have ended, and return their names."""
+        return {n for n in self.names(HOLDS) if remove_unless_held(self.root / HOLDS / n)}
+
+    def held_since(self, prefix: str) -> float:
+        """When the oldest such hold was taken, by the clock of `changed_at`."""
+        self.clear_holds()
+        holds = (f"{HOLDS}/{name}" for name in self.names(HOLDS) if name.startswith(prefix))
+        return min(map(self.changed_at, holds), default=math.inf)
+
+    def clear_scratch(self, unheld_seconds: float) -> None:
+        """A file made without a hold, such as a download, stays for `unheld_seconds`."""
+        names = set(self.names(SCRATCH))  # Listed first, as a hold is made before its file.
+        self.clear_holds()
+        self.remove(
+            f"{SCRATCH}/{name}"
+            for name in names - set(self.names(HOLDS))
+            if re.fullmatch("[0-9a-f]{32}", name)
+            or self.changed_at(f"{SCRATCH}/{name}") < time.time() - unheld_seconds
+        )
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -1,5 +1,7 @@
 """Finding an asset's bytes, whether they were copied into the store or linked."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from groundlink.core.errors import EvidenceError
@@ -26,6 +28,16 @@ class Locator:
                 path, "this linked file has moved or changed. Put it back, or ingest it again."
             )
         return Path(path)
+
+    def refer(self, sha256: str, path: str, linked: bool) -> os.PathLike[str]:
+        """As `locate`, but fit to pickle, and a bucket's object is fetched only where and when
+        the result is used as a path.
+        """
+        return self.locate(sha256, path, linked)
+
+    def fetch(self, hashes: Iterable[str]) -> None:
+        """Have these at hand for `locate`, sooner than one by one."""
+        self._snapshot.objects.fetch(hashes)
 
     def _hash(self, path: str) -> str | None:
         try:

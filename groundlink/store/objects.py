@@ -3,14 +3,12 @@
 import hashlib
 import io
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from groundlink.store.folder import Folder
+from groundlink.store.folder import OBJECTS, Folder
 from groundlink.store.holds import Hold
-
-OBJECTS = "objects"
 
 _CHUNK_BYTES = 1 << 20
 
@@ -38,7 +36,15 @@ class Objects:
         return f"{OBJECTS}/{sha256[:2]}/{sha256}"
 
     def path(self, sha256: str) -> Path:
+        """A file of this machine, which does not exist if the store lacks the object."""
         return self._folder.path(self.name(sha256))
+
+    def fetch(self, hashes: Iterable[str]) -> None:
+        """Have many objects at hand for `path`, sooner than one by one."""
+        self._folder.fetch(map(self.name, hashes))
+
+    def has_all(self, hashes: Collection[str]) -> bool:
+        return not self._folder.missing([self.name(sha256) for sha256 in hashes])
 
     def put_file(self, source: Path) -> str:
         """Copy a file in, reading it once. The hash is that of the copy."""

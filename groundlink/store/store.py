@@ -8,15 +8,15 @@ from functools import lru_cache, partial
 from groundlink.core.errors import StoreError
 from groundlink.core.progress import log
 from groundlink.store.commit import Commit
-from groundlink.store.folder import HOLDS, SCRATCH, Folder
-from groundlink.store.head import DIRECTORY, Head, head_numbers, hold_newest, publish_head
+from groundlink.store.folder import HEADS, HOLDS, SCRATCH, Folder
+from groundlink.store.head import Head, head_numbers, hold_newest, publish_head
 from groundlink.store.moments import At, find_moment
 from groundlink.store.objects import Objects
 from groundlink.store.snapshot import Snapshot
 from groundlink.store.upkeep import tidy_if_due
 
 # What an interrupted creation, or a file manager, leaves in a folder that is otherwise empty.
-_HARMLESS = {DIRECTORY, HOLDS, SCRATCH, "writer.lock", ".DS_Store", "lost+found"}
+_HARMLESS = {HEADS, HOLDS, SCRATCH, "writer.lock", ".DS_Store", "lost+found"}
 _WARM_MOMENTS = 4
 
 

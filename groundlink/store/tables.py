@@ -7,9 +7,7 @@ import lance
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from groundlink.store.folder import Folder
-
-TABLES_DIRECTORY = "tables"
+from groundlink.store.folder import TABLES_DIRECTORY, Folder
 
 _LONGEST_IN_LIST = 100_000
 _MOST_SMALL_FRAGMENTS = 12
@@ -18,6 +16,11 @@ _LAST_VERSION = 2**64 - 1  # Lance names a manifest by this less its version.
 
 def table_directory(name: str) -> str:
     return f"{TABLES_DIRECTORY}/{name}.lance"
+
+
+def open_table(folder: Folder, table: str, version: int) -> lance.LanceDataset:
+    uri = folder.uri(table_directory(table))
+    return lance.dataset(uri, version=version, storage_options=folder.storage_options())
 
 
 def literal(text: str) -> str:
@@ -66,14 +69,17 @@ def values_in(rows: pa.Table, columns: Iterable[str]) -> set[str]:
 
 
 def update_rows(dataset: lance.LanceDataset, rows: pa.Table, changes: dict[str, str]) -> None:
-    """`rows` holds `_rowid`, as it does for `delete_rows`."""
+    """`rows` holds `_rowid`, as it does for `delete_rows`.
+
+    Lance would retry on top of another writer's version, which `Drafts` must never let in.
+    """
     for where in membership("_rowid", rows["_rowid"].to_pylist()):
-        dataset.update(changes, where=where)
+        dataset.update(changes, where=where, conflict_retries=0)
 
 
 def delete_rows(dataset: lance.LanceDataset, rows: pa.Table) -> None:
     for where in membership("_rowid", rows["_rowid"].to_pylist()):
-        dataset.delete(where)
+        dataset.delete(where, conflict_retries=0)
 
 
 def in_memory(dataset: lance.LanceDataset) -> lance.LanceDataset:
@@ -121,25 +127,29 @@ def manifests(folder: Folder, table: str) -> dict[int, str]:
     }
 
 
-def roll_back(folder: Folder, table: str, version: int | None) -> None:
-    """Drop what failed commits left after `version`, unread: a power cut may have torn it."""
-    if version is None:
-        folder.remove([table_directory(table)])
-    else:
-        folder.remove(name for found, name in manifests(folder, table).items() if found > version)
-
-
 def keep_only(folder: Folder, table: str, versions: Collection[int]) -> None:
     """Delete every file that these versions do not need.
 
     Lance's own clean-up goes by the times of files, which copying a store changes.
     """
     directory = table_directory(table)
-    if not versions:
+    found = manifests(folder, table)
+    # Under a lease no version's number is given twice, so the highest ones stay to say so.
+    ahead = {v for v in found if v > max(versions, default=0)} if folder.is_leased else set()
+    if not versions and not ahead:
         folder.remove([directory])
         return
-    folder.remove(name for found, name in manifests(folder, table).items() if found not in versions)
-    dataset = lance.dataset(folder.path(directory), version=max(versions))
-    needed = dataset.tracked_files().read_all()["path"].to_pylist()
-    kept = {folder.path(f"{directory}/{name}") for name in needed}
-    folder.remove(n for n in folder.files_under(directory) if folder.path(n) not in kept)
+    folder.remove(name for v, name in found.items() if v not in versions and v not in ahead)
+    kept = {found[version] for version in ahead}
+    if versions:
+        tracked = open_table(folder, table, max(versions)).tracked_files().read_all()
+        needed = tracked.filter(pc.field("version").isin(list(versions)))["path"].to_pylist()
+        kept |= {f"{directory}/{name}" for name in needed}
+    folder.remove(folder.files_under(directory) - kept)
+
+
+def roll_back(folder: Folder, table: str, version: int | None) -> None:
+    if version is None:
+        folder.remove([table_directory(table)])
+    else:
+        folder.remove(name for found, name in manifests(folder, table).items() if found > version)

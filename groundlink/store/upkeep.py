@@ -6,22 +6,17 @@ Callers hold the writers' lock. Readers and running jobs are known by their hold
 import json
 import math
 import re
-import time
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass
 
-import lance
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from groundlink.store.folder import CACHE, HOLDS, INDEXES, SCRATCH, Folder
+from groundlink.store.folder import CACHE, INDEXES, OBJECTS, TABLES_DIRECTORY
 from groundlink.store.head import head_name, head_numbers, read_head
-from groundlink.store.holds import remove_unless_held
-from groundlink.store.objects import OBJECTS
 from groundlink.store.schema import TABLES
 from groundlink.store.snapshot import Snapshot
-from groundlink.store.tables import TABLES_DIRECTORY, keep_only, table_directory, values_in
+from groundlink.store.tables import keep_only, open_table, values_in
 
 # Other programs that read the tables hold nothing, so the last few heads stay for them.
 _RECENT_HEADS = 8
@@ -40,18 +35,18 @@ class Tidied:
 
 def tidy_if_due(newest: Snapshot) -> None:
     # Looking for orphans lists every object, so it waits for the sign of a job that died.
-    died = any(name.startswith(OBJECTS) for name in _clear_holds(newest.folder))
+    died = any(name.startswith(OBJECTS) for name in newest.folder.clear_holds())
     if died:
         _remove_orphans(newest)
     if died or newest.number % _COMMITS_BETWEEN_TIDYING == 0:
         _remove_versions(newest, _RECENT_HEADS)
-        _remove_scratch(newest.folder, _UNHELD_SECONDS)
+        newest.folder.clear_scratch(_UNHELD_SECONDS)
         _remove_superseded_indexes(newest)
 
 
 def tidy(newest: Snapshot) -> Tidied:
     held = _remove_versions(newest, recent=1)
-    _remove_scratch(newest.folder, _UNHELD_SECONDS)
+    newest.folder.clear_scratch(_UNHELD_SECONDS)
     _remove_superseded_indexes(newest)
     return Tidied(_remove_orphans(newest), held)
 
@@ -62,16 +57,17 @@ def scrub(newest: Snapshot) -> None:
     folder.remove(head_name(n) for n in head_numbers(folder) if n < newest.number)
     _remove_versions(newest, recent=1)
     folder.remove([CACHE])
-    _remove_scratch(folder, unheld_seconds=-math.inf)
+    folder.clear_scratch(unheld_seconds=-math.inf)
     _remove_orphans(newest)
 
 
 def _remove_versions(newest: Snapshot, recent: int) -> list[int]:
     folder = newest.folder
-    older = head_numbers(folder)[:-recent]
-    held = [n for n in older if not remove_unless_held(folder.path(head_name(n)))]
+    numbers = head_numbers(folder)
+    spared = folder.remove_unless_held([head_name(n) for n in numbers[:-recent]])
+    held = [n for n in numbers if head_name(n) in spared]
     needed = defaultdict(set)
-    for number in head_numbers(folder):
+    for number in (*held, *numbers[-recent:]):
         for table, version in read_head(folder, number).versions.items():
             needed[table].add(version)
     for name in folder.names(TABLES_DIRECTORY):
@@ -80,36 +76,12 @@ def _remove_versions(newest: Snapshot, recent: int) -> list[int]:
     return held
 
 
-def _clear_holds(folder: Folder) -> list[str]:
-    """Remove the holds of jobs that have ended, and return their names."""
-    return [n for n in folder.names(HOLDS) if remove_unless_held(folder.path(f"{HOLDS}/{n}"))]
-
-
-def _changed_at(folder: Folder, name: str) -> float:
-    with suppress(FileNotFoundError):
-        return folder.path(name).lstat().st_mtime
-    return math.inf
-
-
-def _remove_scratch(folder: Folder, unheld_seconds: float) -> None:
-    names = set(folder.names(SCRATCH))  # Listed first, as a hold is made before its file.
-    _clear_holds(folder)
-    folder.remove(
-        f"{SCRATCH}/{name}"
-        for name in names - set(folder.names(HOLDS))
-        if re.fullmatch("[0-9a-f]{32}", name)
-        or _changed_at(folder, f"{SCRATCH}/{name}") < time.time() - unheld_seconds
-    )
-
-
 def _remove_orphans(newest: Snapshot) -> int:
     folder = newest.folder
     stored = (name.rpartition("/")[2] for name in folder.files_under(OBJECTS))
     orphans = _unmentioned(newest, {name for name in stored if re.fullmatch(_SHA256, name)})
-    _clear_holds(folder)
-    jobs = [f"{HOLDS}/{name}" for name in folder.names(HOLDS) if name.startswith(OBJECTS)]
-    since = min((_changed_at(folder, job) for job in jobs), default=math.inf) - _FILE_CLOCK_SECONDS
-    names = [n for n in map(newest.objects.name, orphans) if _changed_at(folder, n) < since]
+    since = folder.held_since(OBJECTS) - _FILE_CLOCK_SECONDS
+    names = [n for n in map(newest.objects.name, orphans) if folder.changed_at(n) < since]
     folder.remove(names)
     return len(names)
 
@@ -120,7 +92,7 @@ def _unmentioned(newest: Snapshot, hashes: set[str]) -> set[str]:
     """
     others = []
     for table, version in newest.head.versions.items():
-        dataset = lance.dataset(newest.folder.path(table_directory(table)), version=version)
+        dataset = open_table(newest.folder, table, version)
         ties = TABLES[table].ties if table in TABLES else None
         declared = [c for c in ties.objects if c in dataset.schema.names] if ties else []
         if declared:

@@ -74,7 +74,7 @@ def reinstate(store: Store, ids: Sequence[str]) -> Withdrawn:
 def _require_ties(snapshot: Snapshot) -> None:
     if unknown := [t for t in snapshot.head.versions if t not in TABLES or not TABLES[t].ties]:
         raise StoreError(
-            f"{snapshot.folder.root}: this groundlink cannot tell which rows of "
+            f"{snapshot.folder.address}: this groundlink cannot tell which rows of "
             f"{', '.join(unknown)} belong to an asset, so it changed nothing. Upgrade groundlink."
         )
 
