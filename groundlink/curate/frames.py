@@ -50,7 +50,7 @@ class CachedEncoder:
 
     def frames(self, recording: Mapping[str, Any], spans: Sequence[Interval]) -> np.ndarray:
         sha256 = recording["sha256"]
-        path = Locator(self.store.snapshot()).locate(sha256, recording["path"], recording["linked"])
+        path = Locator(self.store.snapshot()).refer(sha256, recording["path"], recording["linked"])
         return self.vectors([((sha256, s.part), Item("video", path, s.part)) for s in spans])
 
     def vectors(self, wanted: Sequence[tuple[Key, Item]]) -> np.ndarray:

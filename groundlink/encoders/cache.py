@@ -185,7 +185,7 @@ class _Job:
                 yield entry, Item("text", None, text=origin["text"])
                 continue
             try:
-                path = locator.locate(entry["content"], origin["path"], origin["linked"])
+                path = locator.refer(entry["content"], origin["path"], origin["linked"])
                 yield entry, Item(entry["modality"], path, entry["part"])
             except EvidenceError as error:
                 self._failed.append((entry, error.reason))

@@ -10,16 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from groundlink.core.errors import StoreError
+from groundlink.store.drafts import Drafts
 from groundlink.store.head import Head, head_name, publish_head
-from groundlink.store.schema import LANCE_FILE_FORMAT, TABLES
+from groundlink.store.schema import TABLES
 from groundlink.store.schema.table import Ties
 from groundlink.store.snapshot import Snapshot
 from groundlink.store.tables import (
     merge,
     merge_if_due,
-    roll_back,
     scan_matching,
-    table_directory,
     update_rows,
     values_in,
 )
@@ -38,7 +37,7 @@ class Commit:
         self.settled: set[str] = set()  # The objects that it names or discards.
         self._operation = operation
         self._datasets: dict[str, lance.LanceDataset] = {}
-        self._files_before: dict[str, set[str]] = {}
+        self._drafts = Drafts(base.folder, base.head.versions)
         self._merged: set[str] = set()
 
     @cached_property
@@ -82,10 +81,10 @@ class Commit:
 
     def require_objects(self, hashes: Collection[str]) -> None:
         """A job may count on an object that it found in place, and a purge may then remove it."""
-        if not all(self.base.objects.path(sha256).exists() for sha256 in hashes):
+        if not self.base.objects.has_all(hashes):
             raise StoreError(
-                f"{self.base.folder.root}: a purge or compaction removed a file that this job was "
-                "about to record. Run the command again: it resumes."
+                f"{self.base.folder.address}: a purge or compaction removed a file that this job "
+                "was about to record. Run the command again: it resumes."
             )
 
     def discard(self, hashes: Collection[str]) -> None:
@@ -106,20 +105,10 @@ class Commit:
     def dataset(self, table: str) -> lance.LanceDataset:
         """The Lance table to write to, rid of whatever a failed commit left in it."""
         if table not in self._datasets:
-            folder, directory = self.base.folder, table_directory(table)
-            version, declared = self.base.head.versions.get(table), TABLES[table]
-            roll_back(folder, table, version)
-            self._files_before[table] = folder.files_under(directory)
-            if version is None:
-                dataset = lance.write_dataset(
-                    declared.stored_schema.empty_table(),
-                    folder.path(directory),
-                    data_storage_version=LANCE_FILE_FORMAT,
-                )
-            else:
-                dataset = lance.dataset(folder.path(directory), version=version)
-                if missing := declared.missing_from(dataset.schema):
-                    dataset.add_columns(missing)
+            declared = TABLES[table]
+            dataset = self._drafts.open(table, declared.stored_schema)
+            if missing := declared.missing_from(dataset.schema):
+                dataset.add_columns(missing)
             self._datasets[table] = dataset
         return self._datasets[table]
 
@@ -136,27 +125,16 @@ class Commit:
         for dataset in self._datasets.values():
             merge_if_due(dataset)
         folder = self.base.folder
-        folder.sync(objects | self._written())  # Lance never calls fsync.
+        folder.sync(objects | self._drafts.unsynced())
         publish_head(folder, Head(self.number, self._versions()))
         return True
 
     def abandon(self) -> None:
         """Give back the room that a failed commit took."""
-        folder = self.base.folder
-        if not folder.path(head_name(self.number)).exists():
-            for table in self._files_before:
-                roll_back(folder, table, self.base.head.versions.get(table))
-            folder.remove(self._written())
+        self._drafts.abandon(head_name(self.number))
 
     def _versions(self) -> dict[str, int]:
         return self.base.head.versions | {t: d.version for t, d in self._datasets.items()}
-
-    def _written(self) -> set[str]:
-        return {
-            name
-            for table, before in self._files_before.items()
-            for name in self.base.folder.files_under(table_directory(table)) - before
-        }
 
     def _not_withdrawn(self, ties: Ties, rows: pa.Table) -> pa.Table:
         if not self.withdrawn.all:

@@ -11,12 +11,19 @@ import pyarrow as pa
 
 from groundlink.core.errors import StoreError
 from groundlink.store.folder import Folder
-from groundlink.store.head import Head, hold_newest
+from groundlink.store.head import Head, hold_newest, still_stands
 from groundlink.store.holds import Hold
 from groundlink.store.horizon import Horizon
 from groundlink.store.objects import Objects
 from groundlink.store.schema import TABLES
-from groundlink.store.tables import in_memory, literal, membership, scan_matching, table_directory
+from groundlink.store.tables import (
+    in_memory,
+    literal,
+    membership,
+    open_table,
+    scan_matching,
+    table_directory,
+)
 
 if TYPE_CHECKING:
     from groundlink.store.database import Database
@@ -117,8 +124,7 @@ class Snapshot:
         return self._reading(lambda: self.database.query(sql, parameters, tables))
 
     def _open(self, table: str) -> lance.LanceDataset:
-        path = self.folder.path(table_directory(table))
-        dataset = lance.dataset(path, version=self.head.versions[table])
+        dataset = open_table(self.folder, table, self.head.versions[table])
         missing = TABLES[table].missing_from(dataset.schema)
         if missing or self.captured_by:
             dataset = in_memory(dataset)
@@ -143,11 +149,11 @@ class Snapshot:
             except StoreError:
                 raise
             except Exception as error:
-                if not hold.stands():
+                if not still_stands(self.folder, hold):
                     self._attach(*hold_newest(self.folder))
-                elif str(self.folder.root).lstrip("/") in str(error):
+                elif self.folder.address.removeprefix("s3://").partition("/")[2] in str(error):
                     raise StoreError(
-                        f"{self.folder.root}: a table's file is missing or damaged ({error}). "
+                        f"{self.folder.address}: a table's file is missing or damaged ({error}). "
                         "Restore it from a copy of the store."
                     ) from error
                 else:
