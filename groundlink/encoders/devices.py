@@ -4,11 +4,17 @@ import ctypes
 import os
 import re
 import sys
+from contextvars import ContextVar
 from functools import cache
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 from groundlink.core.errors import UsageError
 from groundlink.encoders.spec import EncoderSpec, FunctionTower, Precision
+
+if TYPE_CHECKING:
+    from groundlink.encoders.workers.cluster import Cluster
+
+CLUSTER: "ContextVar[Cluster | None]" = ContextVar("cluster", default=None)  # See `on_cluster`.
 
 
 def resolve_precision(
@@ -32,14 +38,39 @@ def place(spec: EncoderSpec, precision: str, device: str) -> tuple[Precision, st
         raise UsageError(f"int8 distorts the vectors of {spec.name}: use precision auto or fp32.")
     if asked == "int8" and device not in ("auto", "cpu"):
         raise UsageError("int8 runs on the CPU only. Use device cpu, or precision auto.")
-    device = choose_device("cpu" if asked == "int8" else device)
+    device = choose_devices("cpu" if asked == "int8" else device)
     if device == "cpu":
         return asked or spec.cpu_precision, device
-    return asked or ("bf16" if has_bf16(device) else "fp32"), device
+    return asked or gpu_precision(device), device
+
+
+def gpu_precision(device: str) -> Precision:
+    """One for all the cards of a job, so that it does not matter which takes a batch."""
+    cluster = CLUSTER.get()
+    return "bf16" if (cluster.has_bf16 if cluster else has_bf16(device)) else "fp32"
+
+
+def choose_devices(device: str) -> str:
+    """Where workers run: `cpu`, `cuda:N`, or `cuda` for every card here or in the cluster."""
+    _require_known(device)
+    if (cluster := CLUSTER.get()) is None:
+        return "cuda" if device in ("auto", "cuda") and gpu_count() > 1 else choose_device(device)
+    if device == "cpu" or (device == "auto" and not cluster.gpu_count):
+        return "cpu"
+    if not cluster.gpu_count:
+        raise UsageError("The Ray cluster has no GPUs. Use device auto or cpu.")
+    if ":" in device:
+        raise UsageError(f"Ray chooses the cards, so {device} names none. Use device auto or cuda.")
+    return "cuda"
+
+
+def cards(device: str) -> list[str]:
+    """The devices of this machine that a result of `choose_devices` stands for."""
+    return [f"cuda:{index}" for index in range(gpu_count())] if device == "cuda" else [device]
 
 
 def choose_device(device: str) -> str:
-    """`cpu` or `cuda:N`. `auto` is the first GPU, if there is one."""
+    """One device of this machine: `cpu` or `cuda:N`. `auto` is the first GPU, if there is one."""
     _require_known(device)
     if device == "cpu" or (device == "auto" and not gpu_count()):
         return "cpu"
@@ -73,7 +104,7 @@ def gpu_count() -> int:
 def has_bf16(device: str) -> bool:
     import torch
 
-    return torch.cuda.get_device_capability(device) >= (8, 0)
+    return all(torch.cuda.get_device_capability(card) >= (8, 0) for card in cards(device))
 
 
 def core_count() -> int:

@@ -1,52 +1,51 @@
 """Turns items into vectors, with decoding, inference and the caller's writing overlapped.
 
-Each core takes a chunk of items, decodes it and runs the model on it. Decoders and runtimes release
-the interpreter lock, so threads suffice, and no core waits for another.
+Each worker takes a chunk of items, decodes it and runs the model on it. On a CPU, decoders and
+runtimes release the interpreter lock, so threads suffice, and no core waits for another.
 """
 
 import math
-import threading
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
+from contextvars import Context
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from groundlink.core.errors import EvidenceError, UsageError
-from groundlink.encoders.devices import core_count, place, resolve_precision
+from groundlink.core.errors import UsageError
+from groundlink.encoders.chunks import Chunk, Encoded, EncodeJob, UnseenFileError, file_sizes
+from groundlink.encoders.devices import CLUSTER, cards, place, resolve_precision
 from groundlink.encoders.files import built_once
-from groundlink.encoders.items import Item, read_inputs
+from groundlink.encoders.items import Item
 from groundlink.encoders.runtimes.cpu import recipe
-from groundlink.encoders.runtimes.loading import InputRefusedError, Runtime, load_runtime
+from groundlink.encoders.runtimes.loading import GPU_BATCH, load_runtime
 from groundlink.encoders.spec import (
     MEDIUM_OF,
     EncoderSpec,
-    FunctionTower,
     Medium,
     NetworkTower,
     Precision,
     fingerprint,
 )
+from groundlink.encoders.workers.jobs import WorkerLostError
+from groundlink.encoders.workers.pool import Workers, hire
 
 __all__ = ["Encoded", "Item", "embed_prompts", "encode_items", "resolve_precision"]
 
-# Chunks hold only vectors once done, so the cores can run far ahead of a caller that is writing.
+# Chunks hold only vectors once done, so the workers can run far ahead of a caller that is writing.
 CHUNKS_AHEAD_PER_CORE = 32
 # Only texts of one length share a batch, so a chunk needs many of them to fill its batches.
 TEXT_BATCHES_PER_CHUNK = 16
+# Fewer are done before a second card has its model, or decoding processes have started.
+MANY_ITEMS = 256
 
-
-@dataclass(frozen=True)
-class Encoded:
-    """Row i of `vectors` (float32, unit length) belongs to the item at `indices[i]`."""
-
-    indices: list[int]
-    vectors: np.ndarray
-    failures: dict[int, str]
+_ACTOR_BATCH = 32  # For one core, far more work than a call costs.
+_CRASHES = (
+    "its worker died on it, twice. Convert it to another format, or give workers more memory."
+)
 
 
 def encode_items(
@@ -77,12 +76,14 @@ def embed_prompts(spec: EncoderSpec, texts: Sequence[str]) -> np.ndarray:
             vectors[encoded.indices] = encoded.vectors
         return vectors
 
+    embed_here = partial(Context().run, embed)  # An empty context names no cluster.
+
     def build(folder: Path) -> None:
-        np.save(folder / "vectors.npy", embed())
+        np.save(folder / "vectors.npy", embed_here())
 
     if not isinstance(spec.towers.get("text"), NetworkTower):
-        return embed()  # The cache is shared by all stores, and cannot see a function change.
-    name = f"{spec.name}-prompts-{fingerprint(recipe(spec), list(texts))}"
+        return embed_here()  # The cache is shared by all stores, and cannot see a function change.
+    name = f"{spec.name}-prompts-{fingerprint(list(texts))}-{recipe(spec)}"
     return np.load(built_once(name, build) / "vectors.npy")
 
 
@@ -93,106 +94,62 @@ def _stream(
     precision: Precision,
     device: str,
 ) -> Generator[Encoded, None, None]:
-    cores, stop = core_count(), threading.Event()
-    pool = ThreadPoolExecutor(cores, thread_name_prefix="groundlink-encode")
-
-    def submit_chunks() -> Iterator[Future[Encoded]]:
-        for medium, indices in by_medium.items():
-            runtime = load_runtime(spec, medium, precision, device)
-            size = runtime.batch_size * (TEXT_BATCHES_PER_CHUNK if medium == "text" else 1)
-            for chunk in _chunks(indices, size, cores):
-                job = _Chunk(spec.towers[medium], runtime, spec.dim, {i: items[i] for i in chunk})
-                yield pool.submit(job.encode, stop)
-
-    try:
-        waiting = submit_chunks()
-        running = set(islice(waiting, cores * CHUNKS_AHEAD_PER_CORE))
-        while running:
-            done, running = wait(running, return_when=FIRST_COMPLETED)
-            running.update(islice(waiting, len(done)))
-            for future in done:
-                yield future.result()
-    finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)
+    remote = CLUSTER.get() is not None
+    is_small = len(items) < MANY_ITEMS and not remote
+    device = cards(device)[0] if is_small else device
+    for medium, indices in by_medium.items():
+        apart = device != "cpu" and medium != "text" and not is_small
+        if remote:
+            size = _ACTOR_BATCH if device == "cpu" else GPU_BATCH
+        else:
+            size = load_runtime(spec, medium, precision, cards(device)[0]).batch_size
+        size *= TEXT_BATCHES_PER_CHUNK if medium == "text" else 1
+        workers = hire(EncodeJob(spec, medium, precision, apart), device, len(indices))
+        chunks = ({i: items[i] for i in chunk} for chunk in _chunks(indices, size, workers.count))
+        encode = partial(_encode, workers, spec.dim, remote or apart)
+        ahead = workers.count * CHUNKS_AHEAD_PER_CORE
+        yield from workers.stream(encode, chunks, ahead, in_order=False)
 
 
-def _chunks(indices: list[int], size: int, cores: int) -> Iterator[list[int]]:
-    """Chunks shrink towards the end, so that the cores finish together."""
+def _chunks(indices: list[int], size: int, workers: int) -> Iterator[list[int]]:
+    """Chunks shrink towards the end, so that the workers finish together."""
     start = 0
     while start < len(indices):
-        end = start + min(size, math.ceil((len(indices) - start) / (2 * cores)))
+        end = start + min(size, math.ceil((len(indices) - start) / (2 * workers)))
         yield indices[start:end]
         start = end
 
 
-class _Chunk:
-    """Some items of one medium. Inputs are batched by shape and never padded."""
-
-    def __init__(
-        self,
-        tower: NetworkTower | FunctionTower,
-        runtime: Runtime,
-        dim: int,
-        items: dict[int, Item],
-    ) -> None:
-        self._tower = tower
-        self._runtime = runtime
-        self._dim = dim
-        self._items = items
-        self._sums: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(dim))
-        self._failures: dict[int, str] = {}
-
-    def encode(self, stop: threading.Event) -> Encoded:
-        batches: dict[object, list[tuple[int, Any]]] = defaultdict(list)
-        for index, content in self._inputs():
-            if stop.is_set():
-                break
-            shape = content.shape if isinstance(self._tower, NetworkTower) else None
-            batches[shape].append((index, content))
-            if len(batches[shape]) == self._runtime.batch_size:
-                self._run(batches.pop(shape))
-        while batches and not stop.is_set():
-            self._run(batches.popitem()[1])
-        return self._result()
-
-    def _inputs(self) -> Iterator[tuple[int, Any]]:
-        for index, item in self._items.items():
-            try:
-                for content in read_inputs(item, self._tower):
-                    yield index, content
-            except EvidenceError as error:
-                self._failures[index] = error.reason
-
-    def _run(self, batch: list[tuple[int, Any]]) -> None:
+def _encode(
+    workers: Workers[Chunk, Encoded], dim: int, elsewhere: bool, items: Mapping[int, Item]
+) -> Encoded:
+    """If another process dies on the items, they are tried singly, so that only the cause fails."""
+    if not elsewhere:
+        return workers.run(Chunk(items), attempts=1)
+    with suppress(WorkerLostError):
+        return _send(workers, items, attempts=1)
+    indices, vectors, failures = [], [], {}
+    for index, item in items.items():
         try:
-            vectors = self._runtime([content for _, content in batch])
-        except InputRefusedError as error:
-            if len(batch) == 1:
-                self._failures[batch[0][0]] = f"{error}. Check the input and the function."
-                return
-            for entry in batch:
-                self._run([entry])
-            return
-        for (index, _), vector in zip(batch, _unit(vectors), strict=True):
-            self._sums[index] += vector
-
-    def _result(self) -> Encoded:
-        indices, vectors = [], []
-        for index in self._items:
-            vector = _unit(self._sums[index])
-            if index not in self._failures and np.isfinite(vector).all():
-                indices.append(index)
-                vectors.append(vector)
-            else:
-                reason = "its vector is zero or not finite. Check that it holds real content."
-                self._failures.setdefault(index, reason)
-        return Encoded(
-            indices, np.array(vectors, np.float32).reshape(-1, self._dim), self._failures
-        )
+            alone = _send(workers, {index: item}, attempts=2)
+        except WorkerLostError:
+            failures[index] = _CRASHES
+            continue
+        indices += alone.indices
+        vectors += list(alone.vectors)
+        failures |= alone.failures
+    return Encoded(indices, np.array(vectors, np.float32).reshape(-1, dim), failures)
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    """Rows of unit length. A row with no direction becomes NaN."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return vectors / np.linalg.norm(vectors.astype(np.float64), axis=-1, keepdims=True)
+def _send(workers: Workers[Chunk, Encoded], items: Mapping[int, Item], attempts: int) -> Encoded:
+    """Another process has a working folder of its own, and may be on another machine."""
+    paths = {i: item.path.absolute() for i, item in items.items() if isinstance(item.path, Path)}
+    items = {**items, **{i: replace(items[i], path=path) for i, path in paths.items()}}
+    sizes = file_sizes(set(paths.values()))
+    while True:
+        try:
+            return workers.run(Chunk(items, sizes), attempts)
+        except UnseenFileError:
+            if len(left := file_sizes(sizes)) == len(sizes):
+                raise
+            sizes = left  # One was withdrawn meanwhile, and is gone from here too.

@@ -34,7 +34,7 @@ TOY = function_encoder(
 
 
 def encoding_threads():
-    return [thread for thread in threading.enumerate() if "groundlink-encode" in thread.name]
+    return [thread for thread in threading.enumerate() if "groundlink-worker" in thread.name]
 
 
 @settings(max_examples=20, deadline=None, derandomize=True)

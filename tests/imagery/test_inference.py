@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from groundlink.core.errors import UsageError
+from groundlink.encoders.workers.jobs import Seat
 from groundlink.imagery.inference import decide, predict_tile
 from groundlink.imagery.networks.base import DamageNetwork, Output
 from groundlink.imagery.networks.registry import DEFAULT_NETWORK, build_network
@@ -100,12 +101,12 @@ def test_the_default_network_compiles_to_what_pytorch_computes():
             nn.init.constant_(layer.weight, 0.9)
             nn.init.constant_(layer.bias, 0.1)
     engine, pair = (
-        choose_engine([model_of(network)], (288, 160), 1000, 1, "cpu"),
+        choose_engine([model_of(network)], (288, 160), 1000, False, "cpu"),
         noise(160, 288)[:, None],
     )
     expected = TorchRuntime(network)(*pair)
     assert engine.name == "onnxruntime fp32 on cpu" and expected[0, 0].std() > 1e-3
-    np.testing.assert_allclose(engine.runtimes[0](*pair), expected, atol=1e-4)
+    np.testing.assert_allclose(engine.start(Seat("cpu", 1))(pair), expected, atol=1e-4)
 
 
 def test_only_plain_wide_convolutions_are_rewritten():
@@ -128,5 +129,5 @@ def test_only_plain_wide_convolutions_are_rewritten():
     ids=["unknown operator", "size fixed by tracing"],
 )
 def test_a_network_that_exports_wrongly_or_not_at_all_runs_in_pytorch(then):
-    engine = choose_engine([model_of(Convolving(then))], (64, 64), 1, 1, "cpu")
+    engine = choose_engine([model_of(Convolving(then))], (64, 64), 1, False, "cpu")
     assert engine.name == "pytorch fp32 on cpu"

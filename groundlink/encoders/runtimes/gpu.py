@@ -3,15 +3,15 @@
 The same code runs on a CPU, where it serves requests for bf16.
 """
 
-import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from groundlink.core.errors import ModelError
 from groundlink.encoders.layers import MID_GREY, Activation, Linear, Norm, Ops, Weights
+from groundlink.encoders.runtimes.loading import GPU_BATCH
+from groundlink.encoders.runtimes.passes import Passes, loading_onto
 from groundlink.encoders.spec import NetworkTower, Precision
 
 _ACTIVATIONS: dict[Activation, Callable[[torch.Tensor], torch.Tensor]] = {
@@ -23,30 +23,18 @@ _ACTIVATIONS: dict[Activation, Callable[[torch.Tensor], torch.Tensor]] = {
 
 
 class TorchRuntime:
-    batch_size = 64
-
     def __init__(
         self, tower: NetworkTower, weights: Weights, precision: Precision, device: str
     ) -> None:
-        self._device = torch.device(device)
-        self._dtype = getattr(torch, tower.input_type)
-        self._program = Program(self._device, precision)
-        self._output = tower.forward(self._program, weights, Program.INPUT)
-        self._launching = threading.Lock()
+        # The most that a thread gathers. `Passes` finds how many of them the card takes at once.
+        self.batch_size = 64 if device == "cpu" else GPU_BATCH
+        self._passes = Passes(torch.device(device))
+        self._program = Program(torch.device(device), precision)
+        with loading_onto(device):
+            self._output = tower.forward(self._program, weights, Program.INPUT)
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        shape, pinned = (len(inputs), *inputs[0].shape), self._device.type == "cuda"
-        batch = torch.empty(shape, dtype=self._dtype, pin_memory=pinned)
-        np.stack(inputs, out=batch.numpy())
-        try:
-            # One batch's activations at a time; other threads decode and wait for results.
-            with self._launching, torch.inference_mode():
-                vectors = self._program.run(batch.to(self._device, non_blocking=True), self._output)
-            return vectors.float().cpu().numpy()
-        except torch.OutOfMemoryError as error:
-            raise ModelError(
-                f"{self._device} ran out of memory. Free the card, or use device cpu."
-            ) from error
+        return self._passes.run(lambda x: self._program.run(x, self._output).float(), inputs)
 
 
 class Program(Ops):

@@ -12,6 +12,8 @@ from groundlink.encoders.files import open_weights
 from groundlink.encoders.runtimes.cpu import load_compiled
 from groundlink.encoders.spec import EncoderSpec, FunctionTower, Medium, NetworkTower, Precision
 
+GPU_BATCH = 128  # Each thread holds a batch of decoded inputs, twice over while it is pinned.
+
 _loading = threading.Lock()
 _calling_user_code = threading.RLock()  # Users' functions need not be safe under threads.
 

@@ -15,8 +15,6 @@ _FLIPS = ((), (1,), (2,), (1, 2))  # Axes of a batch.
 
 
 class Runtime(Protocol):
-    name: str
-
     def __call__(self, before: Batch, after: Batch) -> Probabilities:
         """The softmax of the network's damage logits."""
 

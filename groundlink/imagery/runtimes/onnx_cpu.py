@@ -17,8 +17,6 @@ INPUTS = ("before", "after")
 class OnnxRuntime:
     """One pair at a time. Threads may call it together."""
 
-    name = "onnxruntime fp32 on cpu"
-
     def __init__(self, graph: bytes, threads: int) -> None:
         self._session = _session(graph, threads)
 

@@ -1,11 +1,11 @@
 """A damage map of a whole scene, streamed window by window in bounded memory."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +13,14 @@ import rasterio
 
 from groundlink.core.damage_classes import damage_taxonomy
 from groundlink.core.drafts import replacing
-from groundlink.core.errors import EvidenceError, UsageError
+from groundlink.core.errors import EvidenceError, ModelError, UsageError
 from groundlink.core.progress import log, progress
+from groundlink.encoders.workers.jobs import WorkerLostError
+from groundlink.encoders.workers.pool import Workers, hire
 from groundlink.imagery.inference import decide, require_ensemble
 from groundlink.imagery.model import RunnableModel
-from groundlink.imagery.runtimes.base import Probabilities, average
-from groundlink.imagery.runtimes.choice import Engine, choose_engine
+from groundlink.imagery.runtimes.base import Batch, Probabilities
+from groundlink.imagery.runtimes.choice import choose_engine
 from groundlink.imagery.scenes.buildings import (
     Buildings,
     Finder,
@@ -32,14 +34,16 @@ from groundlink.imagery.scenes.outputs import FILL, NODATA, require_new, write_m
 from groundlink.imagery.scenes.pairs import Pair, bounds_of
 from groundlink.imagery.scenes.preparation import prepare_pair
 from groundlink.imagery.scenes.windows import Windows
+from groundlink.imagery.tiles import Pixels
 from groundlink.media.files import StrPath
 from groundlink.media.masks import Mask
 from groundlink.media.parts import Box
 
-Result = TypeVar("Result")
 Block = tuple[Box, Probabilities, Mask]  # The mask is NODATA or FILL, and 0 where there is data.
 
 _LEAST_CACHE, _MOST_CACHE = 96 << 20, 512 << 20
+_MOST_WINDOWS = 48  # In hand at once. One process reads and draws them, and keeps no more busy.
+_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -85,8 +89,12 @@ def map_scene(
         log.warning(caution)
 
     windows = Windows.over(pair.size)
-    engine = choose_engine(models, windows.window, len(windows.boxes), 4 if tta else 1, device)
-    runtime = engine.name
+    engine = choose_engine(models, windows.window, len(windows.boxes), tta, device)
+    runtime, boxes, size = engine.name, windows.boxes, engine.batch_size
+    batches = [boxes[start : start + size] for start in range(0, len(boxes), size)]
+    workers = hire(engine, engine.device, min(len(batches), _MOST_WINDOWS // size))
+    blocks = _predict(pair, windows, batches, workers, len(card.classes))
+    del engine, workers  # Their memory is freed with `blocks`, and is needed for the table.
     tags = {
         "classes": card.classes,
         "trained_on": sorted({event for model in models for event in model.card.events}),
@@ -99,9 +107,9 @@ def map_scene(
         rasterio.Env(GDAL_CACHEMAX=_cache_bytes(pair, windows)),
         replacing(buildings_file) as draft,
         write_map(out, pair.size, pair.georef, colours, tags, masks_fill=True) as write,
+        closing(blocks),
     ):
-        found = _draw(_predict(pair, windows, engine, tta, len(card.classes)), finder, write, vote)
-        del engine  # Its memory is needed for the table.
+        found = _draw(blocks, finder, write, vote)
         table = building_table(found, card.classes, pair.georef)
         write_buildings(table, draft, pair.georef, tags)
     crs = pair.georef.crs.to_string() if pair.georef else None
@@ -128,29 +136,32 @@ def _cache_bytes(pair: Pair, windows: Windows) -> int:
 
 
 def _predict(
-    pair: Pair, windows: Windows, engine: Engine, tta: bool, classes: int
-) -> Iterator[Block]:
-    """Finished blocks, row by row. Workers read and run the next windows meanwhile."""
+    pair: Pair,
+    windows: Windows,
+    batches: Sequence[Sequence[Box]],
+    workers: Workers[tuple[Batch, Batch], Probabilities],
+    classes: int,
+) -> Generator[Block, None, None]:
+    """Finished blocks, row by row. The next windows are read, here, and run meanwhile."""
 
-    def run(box: Box) -> tuple[Probabilities, Mask]:
-        before, after, valid = pair.read(box)
-        gaps = ~valid * np.uint8(NODATA)
-        if not valid.all():
-            gaps[~valid & pair.keeping_black().read(box).valid] = FILL
-        if not valid.any():
-            return np.zeros((classes, *windows.window[::-1]), np.float32), gaps
-        pre, post = windows.pad(before)[None], windows.pad(after)[None]
-        return average(engine.runtimes, pre, post, tta)[0], gaps
+    def run(boxes: Sequence[Box]) -> list[tuple[Probabilities, Mask]]:
+        read = [_read(pair, box) for box in boxes]
+        shown = [images for images, gaps in read if not gaps.all()]
+        found = iter(_run_windows(workers, windows, shown) if shown else ())
+        blank = (classes, *windows.window[::-1])
+        return [(np.zeros(blank, np.float32) if g.all() else next(found), g) for _, g in read]
 
     masks: deque[Mask] = deque()
+    # Few enough are in hand that memory does not grow with the scene.
+    stream = workers.stream(run, batches, workers.count + 1, in_order=True)
 
     def results() -> Iterator[Probabilities]:
-        for probabilities, gaps in _ahead(run, windows.boxes, engine.workers):
+        for probabilities, gaps in chain.from_iterable(stream):
             masks.append(gaps)
             yield probabilities
 
     any_data = False
-    with progress("Mapping", len(windows.boxes)) as advance:
+    with closing(stream), progress("Mapping", len(windows.boxes)) as advance:
         for box, probabilities in windows.blend(results()):
             gaps = masks.popleft()[: box.height, : box.width]
             any_data |= not gaps.all()
@@ -164,19 +175,28 @@ def _predict(
         )
 
 
-def _ahead(run: Callable[[Box], Result], boxes: Iterable[Box], workers: int) -> Iterator[Result]:
-    """Results in order, with few enough in hand that memory does not grow with the scene."""
-    pool = ThreadPoolExecutor(workers)
-    pending: deque[Future[Result]] = deque()
+def _read(pair: Pair, box: Box) -> tuple[tuple[Pixels, Pixels], Mask]:
+    before, after, valid = pair.read(box)
+    gaps = ~valid * np.uint8(NODATA)
+    if not valid.all():
+        gaps[~valid & pair.keeping_black().read(box).valid] = FILL
+    return (before, after), gaps
+
+
+def _run_windows(
+    workers: Workers[tuple[Batch, Batch], Probabilities],
+    windows: Windows,
+    pairs: Sequence[tuple[Pixels, Pixels]],
+) -> Probabilities:
+    before, after = (np.stack([windows.pad(x) for x in side]) for side in zip(*pairs, strict=True))
     try:
-        for box in boxes:
-            pending.append(pool.submit(run, box))
-            if len(pending) > workers + 1:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        # Blending changes a result in place, and one that comes from Ray is read-only.
+        return np.require(workers.run((before, after), _ATTEMPTS), requirements="W")
+    except WorkerLostError as error:
+        raise ModelError(
+            f"Workers died {_ATTEMPTS} times on one part of the scene ({error}). "
+            "Give the cluster's nodes more memory for each core, or run without Ray."
+        ) from error
 
 
 def _draw(

@@ -1,0 +1,1 @@
+"""What runs a batch function: this machine's threads and cards, or the actors of a Ray cluster."""
