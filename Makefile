@@ -17,9 +17,9 @@ ifdef DATA
 	$(BIN)/groundlink search demo/own-store --text "damaged buildings" -k 5
 	@echo "Next: $(BIN)/groundlink search demo/own-store --post AFTER.tif --pre BEFORE.tif"
 else
-	$(BIN)/python -m tests.collection demo
+	[ -d demo/query ] || $(BIN)/groundlink demo demo
 	$(BIN)/groundlink build demo/store demo/evidence/assets.csv
-	$(BIN)/groundlink search demo/store --post demo/query/river-flood-s99_post.jpg --pre demo/query/river-flood-s99_pre.jpg -k 5
+	$(BIN)/groundlink search demo/store --post demo/query/after.jpg --pre demo/query/before.jpg -k 5
 	$(BIN)/groundlink search demo/store --text "fire and flames" -k 3
 	$(BIN)/groundlink sql demo/store "select event, source, count(*) as members from provenance group by all order by all"
 endif
@@ -36,6 +36,7 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/typer groundlink.app.cli.commands utils docs --name groundlink \
 		| $(BIN)/python -c "import html, sys; print(html.unescape(sys.stdin.read()).strip())" > docs/cli.md
+	$(BIN)/python -m docs.sql_views > docs/sql-views.md
 
 # DATA=folder of real samples, PARTS="search sql" for only those. See docs/speed.md.
 bench: $(INSTALLED)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from groundlink.encoders.files import cache_folder
+from groundlink.encoders.built import cache_folder
 from groundlink.encoders.pipeline import Item, encode_items, resolve_precision
 from groundlink.encoders.registry import get_encoder
 from groundlink.encoders.runtimes.cpu import recipe

@@ -16,10 +16,12 @@ from groundlink.core.errors import (
 if TYPE_CHECKING:
     from groundlink.api.catalogue import Filters
     from groundlink.api.change import change
+    from groundlink.api.demo import demo
+    from groundlink.api.doctor import doctor
     from groundlink.api.facade import FeatureStore
     from groundlink.api.matching import match
     from groundlink.core.taxonomy import list_mappings
-    from groundlink.encoders.listing import add_weights, describe_encoders
+    from groundlink.encoders.listing import add_model, describe_models, fetch_models
     from groundlink.encoders.registry import function_encoder, list_encoders, register_encoder
     from groundlink.eval.page import render_report
     from groundlink.fusion.heads import FusionHead
@@ -38,9 +40,12 @@ __all__ = [
     "NothingToTrainError",
     "StoreError",
     "UsageError",
-    "add_weights",
+    "add_model",
     "change",
-    "describe_encoders",
+    "demo",
+    "describe_models",
+    "doctor",
+    "fetch_models",
     "function_encoder",
     "get_head",
     "list_encoders",
@@ -60,8 +65,11 @@ _LOADED_ON_USE = {
     "list_mappings": "groundlink.core.taxonomy",
     "change": "groundlink.api.change",
     "match": "groundlink.api.matching",
-    "add_weights": "groundlink.encoders.listing",
-    "describe_encoders": "groundlink.encoders.listing",
+    "demo": "groundlink.api.demo",
+    "doctor": "groundlink.api.doctor",
+    "add_model": "groundlink.encoders.listing",
+    "describe_models": "groundlink.encoders.listing",
+    "fetch_models": "groundlink.encoders.listing",
     "function_encoder": "groundlink.encoders.registry",
     "list_encoders": "groundlink.encoders.registry",
     "register_encoder": "groundlink.encoders.registry",
@@ -83,6 +91,10 @@ def open(path: str | os.PathLike[str]) -> "FeatureStore":
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version(__name__)
     if name in _LOADED_ON_USE:
         return getattr(importlib.import_module(_LOADED_ON_USE[name]), name)
     raise AttributeError(f"module 'groundlink' has no attribute {name!r}")

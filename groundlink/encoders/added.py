@@ -110,7 +110,7 @@ def with_added_weights(spec: EncoderSpec) -> EncoderSpec:
         return spec
     metadata = Checkpoint(path).metadata
     if "settings" not in metadata:
-        raise ModelError(f"{path}: `groundlink encoders add` did not write this file. Move it.")
+        raise ModelError(f"{path}: `groundlink models add` did not write this file. Move it.")
     return _spec(spec.name, metadata["revision"], metadata["settings"])
 
 
@@ -119,8 +119,8 @@ def require_weights(spec: EncoderSpec) -> EncoderSpec:
         raise ModelError(
             f"The encoder {spec.name} has no weights on this machine. Download "
             f"{_READERS[spec.name][1]} (see github.com/jangsoohyuk/SuiT), and run "
-            f"`groundlink encoders add {spec.name} PATH`. Or choose another encoder: "
-            "`groundlink encoders list` names them."
+            f"`groundlink models add {spec.name} PATH`. Or choose another encoder: "
+            "`groundlink models list` names them."
         )
     return spec
 

@@ -18,16 +18,14 @@ import numpy as np
 from groundlink.core.errors import ModelError, UsageError
 from groundlink.core.records import Interval
 from groundlink.encoders.devices import place
+from groundlink.encoders.hub import model_folder
 from groundlink.encoders.models.whisper import WHISPER_BASE, WINDOW_SECONDS
+from groundlink.encoders.published import SPEECH_MODELS
 from groundlink.encoders.spec import SAMPLE_RATE
 from groundlink.media.captions import Cue
 
 DEFAULT_MODEL = "whisper-base"
-REVISIONS = {
-    "whisper-tiny": "169d4a4341b33bc18d8881c4b69c2e104e1cc0af",
-    "whisper-base": WHISPER_BASE.revision,
-    "whisper-small": "973afd24965f72e36ca33b3055d56a652f456b4d",
-}
+REVISIONS = {name: model.revision for name, model in SPEECH_MODELS.items()}
 
 _TICK = 0.02  # Seconds between two timestamp tokens.
 _MOST_TOKENS = 224
@@ -139,21 +137,20 @@ class _Whisper:
         from transformers import WhisperForConditionalGeneration, WhisperProcessor
         from transformers.utils.logging import disable_progress_bar
 
+        source = model_folder(SPEECH_MODELS[model]) if model in SPEECH_MODELS else model
         disable_progress_bar()
-        source = f"openai/{model}" if model in REVISIONS else model
-        revision = REVISIONS.get(model, "main")
         try:
-            self._processor = WhisperProcessor.from_pretrained(source, revision=revision)
+            self._processor = WhisperProcessor.from_pretrained(source, local_files_only=True)
             network = WhisperForConditionalGeneration.from_pretrained(
-                source, revision=revision, use_safetensors=True, dtype=torch.float32
+                source, local_files_only=True, use_safetensors=True, dtype=torch.float32
             )
             self._settings = network.generation_config
             self._languages: dict[str, int] = dict(self._settings.lang_to_id)
-        except Exception as error:  # The hub client raises its HTTP library's errors too.
+        except Exception as error:  # A damaged or foreign model raises errors of any kind.
             raise ModelError(
                 f"The speech model {source} could not be loaded ({type(error).__name__}). "
-                "Connect to huggingface.co and try again, or give --model the folder of a "
-                "multilingual Whisper model with safetensors weights."
+                "Download it anew, or give --model the folder of a multilingual Whisper model "
+                "with safetensors weights."
             ) from error
         self._network, self._device = network.to(device).eval(), device
         self._first_timestamp: int = self._settings.no_timestamps_token_id + 1

@@ -4,8 +4,9 @@ from functools import cache
 from typing import Any
 
 from groundlink.core.errors import ModelError
+from groundlink.encoders.hub import model_folder
+from groundlink.encoders.published import NAME_FINDER
 
-MODEL, REVISION = "dslim/bert-base-NER-uncased", "301540b48433e31000058882c971ddd7bc726547"
 # A name that leaves costs more than a word that is lost, so doubt counts against a capital.
 _LIKELY, _POSSIBLE = 0.5, 0.1
 _WINDOW, _OVERLAP = 256, 32
@@ -13,6 +14,12 @@ _WINDOW, _OVERLAP = 256, 32
 
 @cache
 def _load() -> tuple[Any, Any]:
+    try:
+        folder = model_folder(NAME_FINDER)
+    except ModelError as error:
+        raise ModelError(
+            f"No text is sent until a model has removed its names. {error} Or add --no-text."
+        ) from error
     from transformers import AutoModelForTokenClassification, AutoTokenizer
     from transformers.utils import logging
 
@@ -22,13 +29,13 @@ def _load() -> tuple[Any, Any]:
     logging.disable_progress_bar()
     try:
         return (
-            AutoTokenizer.from_pretrained(MODEL, revision=REVISION),
-            AutoModelForTokenClassification.from_pretrained(MODEL, revision=REVISION).eval(),
+            AutoTokenizer.from_pretrained(folder, local_files_only=True),
+            AutoModelForTokenClassification.from_pretrained(folder, local_files_only=True).eval(),
         )
-    except OSError as error:
+    except Exception as error:  # A damaged file raises errors of any kind.
         raise ModelError(
-            f"No text is sent until its names are removed, and the model for that, {MODEL}, could "
-            "not be downloaded. Connect to huggingface.co and try again, or add --no-text."
+            f"{folder}: the model that removes names does not load ({type(error).__name__}). "
+            f"Run `hf cache rm model/{NAME_FINDER.repository}`, and it is downloaded again."
         ) from error
     finally:
         logging.set_verbosity(verbosity)

@@ -49,7 +49,7 @@ def save_ast(folder, kind=transformers.ASTForAudioClassification, **settings):
 
 def test_spixvit_computes_the_papers_equations(tmp_path):
     model = save_suit(checkpoint := tmp_path / "suit.pth", aggregate=["max", "avg"])
-    gl.add_weights("spixvit", checkpoint)
+    gl.add_model("spixvit", checkpoint)
     spec = get_encoder("spixvit")
     assert spec.revision == hashlib.sha256(checkpoint.read_bytes()).hexdigest()
     checkpoint.unlink()
@@ -73,7 +73,7 @@ def test_ast_averages_the_librarys_vectors_of_all_windows(
     kind, settings, seconds, windows, tmp_path
 ):
     model, extractor = save_ast(tmp_path / "ast", kind, **settings)
-    gl.add_weights("ast", tmp_path / "ast")
+    gl.add_model("ast", tmp_path / "ast")
     noise = np.random.default_rng(0).normal(0, 0.1, 16000).astype(np.float32)
     path = write_audio(tmp_path / "a.wav", samples=np.append(tone(seconds - 1), noise))
     parts = np.array_split(read_audio(path, Interval(0, seconds)), windows)
@@ -97,13 +97,13 @@ def test_the_hubs_ast_has_the_librarys_defaults_and_takes_any_length():
 
 
 def test_without_weights_nothing_stands_in(items, built, tmp_path, monkeypatch):
-    with pytest.raises(gl.ModelError, match="encoders add spixvit PATH"):
+    with pytest.raises(gl.ModelError, match="models add spixvit PATH"):
         built.encode(preset="paper")
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     with pytest.raises(gl.ModelError, match=f"hf download {AST.model}"):
         encode(get_encoder("ast"), items["audio"])
-    states = {encoder.name: encoder.weights for encoder in gl.describe_encoders()}
+    states = {encoder.name: encoder.weights for encoder in gl.describe_models()}
     assert (states["spixvit"], states["ast"]) == ("to add", "to download")
 
 
@@ -117,7 +117,7 @@ class MakesAFolder:
 
 def test_a_bad_checkpoint_is_refused_and_the_earlier_weights_stay(tmp_path):
     save_suit(tmp_path / "good.pth")
-    gl.add_weights("spixvit", tmp_path / "good.pth")
+    gl.add_model("spixvit", tmp_path / "good.pth")
     before = get_encoder("spixvit")
     save_suit(tmp_path / "partial.pth", without="pe.B")
     save_suit(tmp_path / "swapped.pth", aggregate=["min", "avg"])
@@ -126,11 +126,11 @@ def test_a_bad_checkpoint_is_refused_and_the_earlier_weights_stay(tmp_path):
     causes = {"partial": "pe.B", "swapped": "aggregate", "code": "", "page": "", "gone": "No such"}
     for name, cause in causes.items():
         with pytest.raises(gl.ModelError, match=f"{name}.pth: .*{cause}.*suit_base_224"):
-            gl.add_weights("spixvit", tmp_path / f"{name}.pth")
+            gl.add_model("spixvit", tmp_path / f"{name}.pth")
     with pytest.raises(gl.ModelError, match="Give a folder"):
-        gl.add_weights("ast", tmp_path / "good.pth")
+        gl.add_model("ast", tmp_path / "good.pth")
     with pytest.raises(gl.UsageError, match="spixvit and ast"):
-        gl.add_weights("clip-b32", tmp_path / "good.pth")
+        gl.add_model("clip-b32", tmp_path / "good.pth")
     assert get_encoder("spixvit") == before
     assert not (tmp_path / "ran").exists()
 
@@ -139,7 +139,7 @@ def test_other_weights_never_serve_an_earlier_space(items, tmp_path):
     specs = []
     for seed in (0, 1):
         save_suit(tmp_path / "suit.pth", seed=seed)
-        gl.add_weights("spixvit", tmp_path / "suit.pth")
+        gl.add_model("spixvit", tmp_path / "suit.pth")
         specs.append(get_encoder("spixvit"))
     assert specs[0].space != specs[1].space
     with pytest.raises(gl.ModelError, match="no longer the weights"):
@@ -150,8 +150,8 @@ def test_the_paper_preset_runs_on_added_weights_in_a_later_process(items, tmp_pa
     save_suit(tmp_path / "suit.pth")
     save_ast(tmp_path / "ast", max_length=100)
     added = [
-        gl.add_weights("spixvit", tmp_path / "suit.pth"),
-        gl.add_weights("ast", tmp_path / "ast"),
+        gl.add_model("spixvit", tmp_path / "suit.pth"),
+        gl.add_model("ast", tmp_path / "ast"),
     ]
     store = gl.open(tmp_path / "store")
     store.ingest(items["image"][0].path, items["audio"][0].path)

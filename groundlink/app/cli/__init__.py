@@ -36,7 +36,7 @@ def _app_in(module: str) -> Typer:
 
 def main() -> None:
     """Exit 0: done. 1: finished, but some inputs failed. 2: nothing done."""
-    quick = _MODULE_OF_QUICK.get(sys.argv[1]) if sys.argv[1:] else None
+    quick = _MODULE_OF_QUICK.get(sys.argv[1]) if sys.argv[1:] and "--help" not in sys.argv else None
     if quick:
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)  # Python would go through them all again as it ends.

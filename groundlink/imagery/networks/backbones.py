@@ -5,17 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import timm
+from safetensors import SafetensorError
 from torch import Tensor, nn
 from torchvision.models import SwinTransformer
 
 from groundlink.core.errors import ModelError
+from groundlink.encoders.hub import WEIGHTS_FILE, model_file
+from groundlink.encoders.published import BACKBONES
 from groundlink.imagery.networks.blocks import refuse_onnx
-
-_WEIGHTS = {
-    "resnet18": ("a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
-    "resnet50": ("a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"),
-    "swin_tiny_patch4_window7_224": ("ms_in1k", "4cc3a7275b50b53a7bec45f32c236ebe64227cff"),
-}
 
 _SWIN_FROM_TIMM: tuple[tuple[str, Any], ...] = (
     (r"^patch_embed\.proj", "0.0"),
@@ -31,22 +28,20 @@ def timm_backbone(name: str, pretrained: bool, **options: Any) -> Any:
     """timm's feature extractor for `name`. `options` go to `timm.create_model`."""
     if not pretrained:
         return timm.create_model(name, features_only=True, **options)
-    tag, revision = _WEIGHTS[name]
-    repository = f"timm/{name}.{tag}"
+    model = BACKBONES[name]
+    weights = model_file(model, WEIGHTS_FILE)
     try:
         return timm.create_model(
-            f"{name}.{tag}",
+            model.repository.removeprefix("timm/"),
             features_only=True,
             pretrained=True,
-            pretrained_cfg_overlay={"hf_hub_id": f"{repository}@{revision}"},
+            pretrained_cfg_overlay={"file": str(weights)},
             **options,
         )
-    except Exception as error:  # The hub client raises its HTTP library's errors too.
+    except SafetensorError as error:
         raise ModelError(
-            f"The ImageNet weights {repository} could not be loaded ({type(error).__name__}). "
-            "Connect to huggingface.co and try again, or run "
-            f"`hf download {repository} model.safetensors --revision {revision}` on another "
-            "machine and copy its HF_HOME folder here."
+            f"{weights.resolve()}: the weights are damaged ({error}). "
+            "Delete the file, and it is downloaded again."
         ) from error
 
 
