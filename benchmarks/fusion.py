@@ -23,11 +23,12 @@ from groundlink.fusion.distillation import TEACHERS, condition_masks, objective,
 from groundlink.fusion.inputs import Batch, Examples, Inputs
 from groundlink.fusion.mct import MultiCondition
 from groundlink.fusion.settings import settings_for
-from groundlink.fusion.training import Trainer, in_batches
+from groundlink.fusion.training import Trainer, fit, in_batches
 
 BUNDLES, CLASSES = 8162, 9
 WIDTHS = {"siav": [1536, 768, 768, 768], "siavt": [1536, 768, 768, 768, 768]}
 TOLERANCE = 1e-4
+REPLAY_TOLERANCE = 1e-3  # Over 30 steps, in which a GPU's order of addition is not fixed.
 
 
 class PlainLoop(MultiCondition):
@@ -64,12 +65,10 @@ def on_device(examples, device):
     return Examples(inputs, examples.targets.to(device))
 
 
-def twins(examples, settings):
+def twins(examples, settings, other=PlainLoop):
     """Our head and the plain one, with equal weights. The teachers are left untrained."""
     widths, device = [v.shape[1] for v in examples.inputs.vectors], examples.targets.device
-    ours, plain = (
-        kind(widths, CLASSES, settings).to(device) for kind in (MultiCondition, PlainLoop)
-    )
+    ours, plain = (kind(widths, CLASSES, settings).to(device) for kind in (MultiCondition, other))
     ours.reliability.uniform_()
     plain.load_state_dict(ours.state_dict())
     ours.training_logits = plain.training_logits = in_batches(ours.teacher_logits, examples.inputs)
@@ -113,6 +112,36 @@ def time_epochs(setting, device, bundles, epochs):
     return [statistics.median(taken) for taken in seconds]
 
 
+def replay_agreement(setting, device):
+    """How far the losses of replayed steps lie from those of the same steps, launched one by one.
+
+    The batches are of two sizes, so two graphs take turns. Dropout is off.
+    """
+
+    class Launched(MultiCondition):
+        """A subclass is never replayed."""
+
+    examples = on_device(generate(325, WIDTHS[setting], absent=1 / 3), device)
+    settings = replace(settings_for("type", BUNDLES, {}), dropout=0.0, batch_size=33)
+    losses = []
+    for head in twins(examples, settings, Launched):
+        torch.manual_seed(0)
+        trainer = Trainer(head, examples)
+        losses.append(torch.tensor([trainer.epoch() for _ in range(3)]))
+    return (losses[0] / losses[1] - 1).abs().max().item()
+
+
+def time_run(setting, device):
+    """Seconds for all 30 epochs of the student and of each teacher, with their validation."""
+    examples = on_device(generate(BUNDLES + BUNDLES // 5, WIDTHS[setting]), device)
+    settings = settings_for("type", BUNDLES, {"patience": 30})
+    start = time.perf_counter()
+    head = MultiCondition(WIDTHS[setting], CLASSES, settings).to(device)
+    fit(head, examples[:BUNDLES], examples[BUNDLES:])
+    head.gamma.cpu()  # Waits for the device.
+    return time.perf_counter() - start
+
+
 def compare(setting, device, bundles, epochs):
     print(f"4T-MCT under {setting.upper()}, {bundles:,} generated bundles, on {device}")
     loss, gradients = agreement(setting, device)
@@ -123,6 +152,14 @@ def compare(setting, device, bundles, epochs):
     )
     ours, plain = time_epochs(setting, device, bundles, epochs)
     print(f"       an epoch: groundlink {ours:.2f} s, plain {plain:.2f} s ({plain / ours:.2f}x)")
+    if device != "cpu":
+        gap = replay_agreement(setting, device)
+        passed &= (replays := gap < REPLAY_TOLERANCE)
+        print(
+            f"  {'ok  ' if replays else 'FAIL'} replayed steps differ from launched ones by "
+            f"{gap:.1e} in loss (at most {REPLAY_TOLERANCE})"
+        )
+        print(f"       a 30-epoch run: {time_run(setting, device):.1f} s (the goal is 10 s)")
     return passed
 
 

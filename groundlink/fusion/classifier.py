@@ -2,32 +2,36 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from groundlink.core.errors import ModelError
+from groundlink.core.feature_rows import FeatureRows
 from groundlink.core.features import Features, Spaces, unit
 from groundlink.core.records import Modality
 from groundlink.fusion.heads import FusionHead
-from groundlink.fusion.inputs import Examples, Inputs, availability, input_widths
+from groundlink.fusion.inputs import AnyFeatures, Examples, Inputs, availability, input_widths
 from groundlink.fusion.registry import get_head
 from groundlink.fusion.settings import Settings
 from groundlink.fusion.training import History, fit, in_batches
 
 _TRAINED_ON = "modalities trained on"
 
+_Features = TypeVar("_Features", Features, FeatureRows)
+
 
 @dataclass(frozen=True)
-class Labelled:
+class Labelled(Generic[_Features]):
     """Bundles that each have a label."""
 
-    features: Features
+    features: _Features
     labels: list[str]
 
-    def take(self, rows: np.ndarray) -> "Labelled":
-        return Labelled(self.features.take(rows), [self.labels[row] for row in rows])
+    def take(self, rows: np.ndarray) -> "Labelled[_Features]":
+        return Labelled(self.features.take(rows), [self.labels[row] for row in rows.tolist()])
 
 
 class Classifier:
@@ -67,40 +71,42 @@ class Classifier:
                 "Train it again."
             ) from error
 
-    def fit(self, training: Labelled, validation: Labelled) -> History:
+    def fit(self, training: Labelled[Any], validation: Labelled[Any]) -> History:
         self._trained_on = np.any(availability(training.features, self.modalities), axis=0)
         with torch.random.fork_rng():
             torch.manual_seed(self._seed)
             return fit(self.head, self._examples(training), self._examples(validation))
 
-    def readable(self, features: Features) -> np.ndarray:
+    def readable(self, features: AnyFeatures) -> np.ndarray:
         """The rows that hold something which the head can read."""
         usable = availability(features, self.modalities) & self._trained_on
         return np.flatnonzero(usable.any(axis=1))
 
-    def probabilities(self, features: Features) -> np.ndarray:
+    def probabilities(self, features: AnyFeatures) -> np.ndarray:
         """Rows that are not readable are zeros."""
         return self._apply(lambda x: self.head(x).softmax(dim=1), features, len(self.classes))
 
-    def predict(self, features: Features) -> list[str | None]:
-        return [self.classes[p.argmax()] if p.any() else None for p in self.probabilities(features)]
+    def predict(self, features: AnyFeatures) -> list[str | None]:
+        chances = self.probabilities(features)
+        likeliest = np.array(self.classes, object)[chances.argmax(axis=1)]
+        return np.where(chances.any(axis=1), likeliest, np.array(None)).tolist()
 
-    def represent(self, features: Features) -> np.ndarray:
+    def represent(self, features: AnyFeatures) -> np.ndarray:
         """The unit vectors that the paper ranks by (Eq. 19). Rows that are not readable are 0."""
         return unit(self._apply(self.head.represent, features, self.settings.width))
 
-    def _inputs(self, features: Features) -> Inputs:
+    def _inputs(self, features: AnyFeatures) -> Inputs:
         inputs = Inputs.of(features, self.modalities, self.device)
         return inputs.keeping(torch.tensor(self._trained_on, device=self.device))
 
-    def _examples(self, bundles: Labelled) -> Examples:
+    def _examples(self, bundles: Labelled[Any]) -> Examples:
         bundles = bundles.take(self.readable(bundles.features))
         position = {label: i for i, label in enumerate(self.classes)}
         targets = torch.tensor([position.get(y, -1) for y in bundles.labels], dtype=torch.long)
         return Examples(self._inputs(bundles.features), targets.to(self.device))
 
     def _apply(
-        self, function: Callable[[Inputs], Tensor], features: Features, width: int
+        self, function: Callable[[Inputs], Tensor], features: AnyFeatures, width: int
     ) -> np.ndarray:
         results = np.zeros((len(features), width), np.float32)
         if len(rows := self.readable(features)):

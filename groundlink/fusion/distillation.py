@@ -63,7 +63,9 @@ def objective(
     lost = confidence[:1].detach() - confidence[1:]
     dominance = weighted_mean(functional.relu(lost - s.dominance_margin), left[1:])
     auxiliary = weighted_mean(_surprise(unimodal, batch.targets), masks[0].T * batch.weights)
-    eta = logits.new_tensor([getattr(s, f"eta_{m}") for m in MODALITIES[: len(unimodal)]])
+    # Filled on the device: a copy from the host would stop a GPU.
+    etas = [logits.new_full((), getattr(s, f"eta_{m}")) for m in MODALITIES[: len(unimodal)]]
+    eta = torch.stack(etas)
     missing = eta * (supervised[1:] + s.lambda_kd * s.lambda_miss_kd * distilled[1:])
     return (
         s.lambda_full * supervised[0]

@@ -9,12 +9,18 @@ from torch.nn import functional
 
 from groundlink.fusion.inputs import Batch, Examples, Inputs
 from groundlink.fusion.packed import TableDropout, encode_views
+from groundlink.fusion.replay import replayable
 from groundlink.fusion.settings import Settings
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     """Over the last axis; 0 where nothing has any weight."""
     return (values * weights).sum(dim=-1) / weights.sum(dim=-1).clamp(min=1e-12)
+
+
+def keeps_shapes(tensor: Tensor) -> bool:
+    """A CPU gains by skipping what is absent. A GPU loses: the host waits to learn the shape."""
+    return tensor.device.type != "cpu"
 
 
 def _mlp(inputs: int, settings: Settings) -> nn.Module:
@@ -45,6 +51,10 @@ class FusionHead(nn.Module):
         """Tokens [n, modalities, width]. Absent inputs are never read, and their tokens are 0."""
         tokens = []
         for m, projection in enumerate(self.projections):
+            if keeps_shapes(inputs.mask):
+                held = inputs.mask[:, m, None]
+                tokens.append(projection(inputs.vectors[m].where(held, 0)).where(held, 0))
+                continue
             rows = inputs.mask[:, m].nonzero().squeeze(1)
             present = projection(inputs.vectors[m].index_select(0, rows))
             absent = present.new_zeros(len(inputs), self.settings.width)
@@ -72,6 +82,7 @@ class FusionHead(nn.Module):
         """Choose what is left to choose, once the best epoch is restored."""
 
 
+@replayable
 class Unimodal(FusionHead):
     """One modality's projection and a linear layer: a teacher, or the probe of an encoder."""
 
@@ -79,6 +90,7 @@ class Unimodal(FusionHead):
         return tokens[:, 0]
 
 
+@replayable
 class Concat(FusionHead):
     """F-Concat (Eq. 18): an MLP over the masked tokens and the mask itself."""
 
@@ -91,6 +103,7 @@ class Concat(FusionHead):
         return self.mlp(torch.cat([(tokens * weights[..., None]).flatten(1), weights], dim=1))
 
 
+@replayable
 class CrossAttention(FusionHead):
     """F-XAttn: a Transformer over the available tokens, which are then averaged."""
 

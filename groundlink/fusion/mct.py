@@ -7,16 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from groundlink.fusion.distillation import TEACHERS, blend, condition_masks, objective, route
-from groundlink.fusion.heads import CrossAttention, FusionHead, Unimodal
+from groundlink.fusion.heads import CrossAttention, FusionHead, Unimodal, keeps_shapes
 from groundlink.fusion.inputs import Batch, Examples, Inputs
 from groundlink.fusion.masks import all_masks, mask_numbers
+from groundlink.fusion.replay import replayable
 from groundlink.fusion.settings import Settings
-from groundlink.fusion.training import fit, in_batches, judge
+from groundlink.fusion.training import fit, in_batches, mean_surprise
 
 _GAMMAS = [step / 10 for step in range(11)]
 _UNVALIDATED_GAMMA = 0.5
 
 
+@replayable
 class MultiCondition(CrossAttention):
     reliability: Tensor  # Each teacher's validation macro-F1.
     gamma: Tensor  # For each mask, by its number.
@@ -40,10 +42,8 @@ class MultiCondition(CrossAttention):
         self.training_logits = in_batches(self.teacher_logits, training.inputs)
 
     def teacher_logits(self, inputs: Inputs) -> Tensor:
-        logits = [
-            teacher(Inputs([inputs.vectors[m]], inputs.mask[:, [m]]))
-            for m, teacher in enumerate(self.teachers.eval())
-        ]
+        inputs = Inputs(inputs.vectors, inputs.mask)  # Streamed ones are read once for all four.
+        logits = [teacher(inputs.alone(m)) for m, teacher in enumerate(self.teachers.eval())]
         return torch.stack(logits, dim=1)
 
     def forward(self, inputs: Inputs) -> Tensor:
@@ -71,6 +71,11 @@ class MultiCondition(CrossAttention):
         Where a condition removes nothing from a bundle, or all of it, the full logits stand.
         """
         distinct = (masks != masks[0]).any(dim=2) & masks.any(dim=2)
+        if keeps_shapes(tokens):
+            shown = masks.where(distinct[..., None], masks[0]).flatten(0, 1)
+            fused = self.fuse(tokens.repeat(len(masks), 1, 1), shown)
+            logits = self.classifier(fused).unflatten(0, distinct.shape)
+            return logits.where(distinct[..., None], logits[0])
         distinct[0] = True
         conditions, owners = distinct.nonzero().unbind(dim=1)
         logits = self.classifier(self.fuse_views(tokens, owners, masks[conditions, owners]))
@@ -89,7 +94,8 @@ class MultiCondition(CrossAttention):
             return _UNVALIDATED_GAMMA
         student = in_batches(super().forward, inputs)
         routed = self._route(in_batches(self.teacher_logits, inputs), inputs.mask)
-        return min(_GAMMAS, key=lambda gamma: judge(blend(student, routed, gamma), targets)[1])
+        losses = [mean_surprise(blend(student, routed, gamma), targets) for gamma in _GAMMAS]
+        return _GAMMAS[int(torch.stack(losses).argmin())]
 
     def _route(self, logits: Tensor, masks: Tensor) -> Tensor:
         return route(logits, masks[..., :TEACHERS], self.reliability, self.settings.rho_min)

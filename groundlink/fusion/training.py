@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from groundlink.core.errors import UsageError
-from groundlink.core.metrics import classification_scores
+from groundlink.core.metrics import macro_f1
 from groundlink.core.progress import progress
 from groundlink.fusion.heads import FusionHead
 from groundlink.fusion.inputs import Batch, Examples, Inputs
 from groundlink.fusion.masks import MaskBalancer
+from groundlink.fusion.replay import Replayer, can_replay
 
 _IMPROVEMENT = 1e-6
 _INFERENCE_BATCH = 2048
@@ -28,16 +30,37 @@ class History:
         return {"loss": self.losses, "macro_f1": self.macro_f1s}
 
 
+class Step:
+    """Moves a head's weights by one batch, and returns its loss."""
+
+    def __init__(self, head: FusionHead) -> None:
+        self._head, settings = head, head.settings
+        self._parameters = [p for p in head.parameters() if p.requires_grad]
+        self._optimiser = torch.optim.AdamW(
+            self._parameters,
+            settings.learning_rate,
+            weight_decay=settings.weight_decay,
+            fused=True,
+            capturable=can_replay(head),
+        )
+
+    def __call__(self, batch: Batch) -> Tensor:
+        self._optimiser.zero_grad(set_to_none=True)
+        loss = self._head.loss(batch)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self._parameters, self._head.settings.gradient_clip)
+        self._optimiser.step()
+        return loss.detach()
+
+
 class Trainer:
     def __init__(self, head: FusionHead, training: Examples) -> None:
-        self._head, self._training, settings = head, training, head.settings
+        self._head, self._training = head, training
         targets = training.targets
         self._class_weights = targets.bincount().rsqrt()[targets]
         self._balancer = MaskBalancer(training.inputs.mask, targets, head.classes)
-        self._parameters = [p for p in head.parameters() if p.requires_grad]
-        self._optimiser = torch.optim.AdamW(
-            self._parameters, settings.learning_rate, weight_decay=settings.weight_decay, fused=True
-        )
+        step = Step(head)
+        self._step = Replayer(step, targets.device) if can_replay(head) else step
 
     def epoch(self) -> float:
         """One pass over the training set. Returns the mean loss."""
@@ -49,12 +72,7 @@ class Trainer:
         # Even batches: under Adam, a last batch of one would move the weights as far as any other.
         steps = math.ceil(len(inputs) / head.settings.batch_size)
         for rows in torch.randperm(len(inputs)).to(targets.device).tensor_split(steps):
-            self._optimiser.zero_grad()
-            loss = head.loss(Batch(inputs[rows], targets[rows], weights[rows], rows))
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(self._parameters, head.settings.gradient_clip)
-            self._optimiser.step()
-            losses.append(loss.detach())
+            losses.append(self._step(Batch(inputs[rows], targets[rows], weights[rows], rows)))
         mean = torch.stack(losses).mean().item()
         if not math.isfinite(mean):
             raise UsageError(f"Training diverged: the loss is {mean}. Give a lower learning_rate.")
@@ -92,10 +110,16 @@ def fit(head: FusionHead, training: Examples, validation: Examples) -> History:
 
 
 def judge(logits: Tensor, targets: Tensor) -> tuple[float, float]:
-    """Macro-F1, and the mean cross-entropy over the classes that the head has."""
-    truth, predicted = ([str(c) for c in v.tolist()] for v in (targets, logits.argmax(dim=1)))
-    losses = torch.nn.functional.cross_entropy(logits, targets, ignore_index=-1, reduction="none")
-    return classification_scores(truth, predicted)["macro_f1"], losses.mean().item()
+    """Macro-F1 and `mean_surprise`."""
+    side = logits.shape[1] + 1  # The last class stands for those that the head does not have.
+    cells = (targets % side * side + logits.argmax(dim=1)).cpu()
+    counts = cells.bincount(minlength=side**2).view(side, side).numpy()
+    return macro_f1(counts) or 0.0, mean_surprise(logits, targets).item()
+
+
+def mean_surprise(logits: Tensor, targets: Tensor) -> Tensor:
+    """Cross-entropy. An example of a class that the head does not have counts as 0."""
+    return functional.cross_entropy(logits, targets, ignore_index=-1, reduction="none").mean()
 
 
 @torch.no_grad()
