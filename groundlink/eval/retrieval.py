@@ -25,6 +25,9 @@ BENCHMARK_ROUTES: tuple[Route, ...] = ("a1", "a2", "a3")
 _RANDOM_ORDERS = 20
 _CALIBRATION_BINS = 10
 _SHOWN = 10
+# Every scene is scored against every candidate, so of more than these a seeded sample is taken.
+MOST_SCORED = (2000, 10_000)
+MOST_SCORED_IN_TRAINING = (200, 2000)
 
 
 @dataclass(frozen=True)
@@ -38,15 +41,16 @@ class Benchmark:
     asked: str | None = None  # Only this event's scenes are queries.
     absent: str | None = None  # This event has no candidates.
     unassigned: str | None = None  # This event's candidates are never shown as filed.
+    most: tuple[int, int] = MOST_SCORED  # Scenes and candidates.
 
     def scenes(self, spaces: Spaces) -> Pool:
         pool = self.engine.pool("scenes", "siav", Embedding(spaces))
         wanted = True if self.asked is None else pool.facts.event == self.asked
-        return pool.only(np.flatnonzero(self._in_split(pool) & wanted))
+        return _sample(pool, self._in_split(pool) & wanted, self.most[0])
 
     def candidates(self, embedding: Embedding) -> Pool:
         pool = self.engine.pool(self.route, self.setting, embedding)
-        return pool.only(np.flatnonzero(self._in_split(pool) & (pool.facts.event != self.absent)))
+        return _sample(pool, self._in_split(pool) & (pool.facts.event != self.absent), self.most[1])
 
     def _in_split(self, pool: Pool) -> np.ndarray:
         return pc.equal(pool.rows["split"], self.split).fill_null(False).to_numpy()
@@ -90,6 +94,10 @@ class Benchmark:
             "metadata": _closeness(asking, candidates),
         }
         return {name: _with_random_ties(order, relevant) for name, order in orders.items()}
+
+
+def _sample(pool: Pool, chosen: np.ndarray, most: int) -> Pool:
+    return pool.only(np.sort(np.random.default_rng(0).permutation(np.flatnonzero(chosen))[:most]))
 
 
 def hazards_by_event(engine: Engine) -> dict[str, str]:
