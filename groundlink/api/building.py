@@ -59,25 +59,31 @@ class Building(Learning):
         preset: str | None = None,
         precision: str = "auto",
         device: str = "auto",
+        ray: str | None = None,
         **ingest_options: Any,
     ) -> BuildReport:
-        """Ingest, segment, encode, bundle, train and index. A rerun does only new work."""
+        """Ingest, segment, encode, bundle, train and index. A rerun does only new work.
+
+        `ray` is the address of a Ray cluster to run the encoders on.
+        """
         from groundlink.curate import transcription
         from groundlink.encoders.cache import name_encoders
         from groundlink.encoders.presets import with_preset
         from groundlink.encoders.registry import DEFAULT_ENCODERS
+        from groundlink.encoders.workers.pool import on_cluster
 
         named = name_encoders(with_preset(preset, encoders))
         names = DEFAULT_ENCODERS | {m: e.name for m, e in named.items()}
         encoders = {str(modality): name for modality, name in names.items()}
-        ingested = self.ingest(*sources, **ingest_options)
-        if ingest_options.get("dry_run"):
-            return BuildReport(ingested, ingested.failed)
-        heard = None
-        if transcribe:
-            heard = transcription.transcribe(self._store(), None, None, None, device)
-        segmented = self._curate(None, encoders, precision, device)
-        encoded = self.encode(encoders=encoders, precision=precision, device=device)
+        with on_cluster(ray):
+            ingested = self.ingest(*sources, **ingest_options)
+            if ingest_options.get("dry_run"):
+                return BuildReport(ingested, ingested.failed)
+            heard = None
+            if transcribe:
+                heard = transcription.transcribe(self._store(), None, None, None, device)
+            segmented = self._curate(None, encoders, precision, device)
+            encoded = self.encode(encoders=encoders, precision=precision, device=device)
         bundled = self.bundle()
         trained = self._train_if_due(encoders, retrain)
         note_outdated_heads(self._snapshot())
@@ -128,27 +134,31 @@ class Building(Learning):
         preset: str | None = None,
         precision: str = "auto",
         device: str = "auto",
+        ray: str | None = None,
     ) -> EncodeReport:
         """Fill the feature cache for these modalities, or for all.
 
         `encoders` names an encoder for a modality in place of the preset's, or the default.
+        `ray` is the address of a Ray cluster to run the encoders on.
         """
         from groundlink.curate.frames import CachedEncoder, pool_frames
         from groundlink.encoders.cache import fill_cache, name_encoders
         from groundlink.encoders.presets import with_preset
         from groundlink.encoders.registry import DEFAULT_ENCODERS, get_encoder
+        from groundlink.encoders.workers.pool import on_cluster
 
         modalities = [modalities] if isinstance(modalities, str) else modalities
         wanted = [one_of(name, MODALITIES, "modality") for name in modalities or MODALITIES]
         named = name_encoders(with_preset(preset, encoders))
         chosen = {m: named.get(m) or get_encoder(DEFAULT_ENCODERS[m]) for m in wanted}
         cut_recordings(self._store())
-        started, pooled = time.perf_counter(), 0
-        if "video" in chosen:
-            pooled = pool_frames(
-                CachedEncoder(self._store(), chosen["video"], precision.lower(), device)
-            )
-        report = fill_cache(self._store(), chosen, precision, device)
+        with on_cluster(ray):
+            started, pooled = time.perf_counter(), 0
+            if "video" in chosen:
+                pooled = pool_frames(
+                    CachedEncoder(self._store(), chosen["video"], precision.lower(), device)
+                )
+            report = fill_cache(self._store(), chosen, precision, device)
         # To `fill_cache`, the segments that were just pooled look cached.
         report.encoded += pooled
         report.cached = max(0, report.cached - pooled)

@@ -16,6 +16,7 @@ from groundlink.store.schema import TABLES
 from groundlink.store.schema.table import Ties
 from groundlink.store.snapshot import Snapshot
 from groundlink.store.tables import (
+    index_if_due,
     merge,
     merge_if_due,
     scan_matching,
@@ -52,16 +53,14 @@ class Commit:
         if len(rows) == 0:
             return
         declared = TABLES[table]
-        rows = _last_of_each_key(_conform(rows, declared.schema), declared.key)
+        rows = declared.as_stored(_as_table(rows, declared.schema), self.number)
+        rows = _last_of_each_key(rows, declared.key)
         if declared.ties:
             rows = self._not_withdrawn(declared.ties, rows)
             self.settled |= values_in(rows, declared.ties.objects)
         if len(rows) == 0:
             return
         self.end(table, rows.select(declared.key))
-        for name, value in (("added", self.number), ("ended", None), ("withdrawn", False)):
-            kind = declared.stored_schema.field(name).type
-            rows = rows.append_column(name, pa.repeat(pa.scalar(value, kind), len(rows)))
         self.dataset(table).insert(rows)
 
     def end(self, table: str, matches: Rows) -> None:
@@ -122,8 +121,9 @@ class Commit:
         self.put("snapshots", [record])
         if self._merged:
             merge(self._datasets["snapshots"])
-        for dataset in self._datasets.values():
+        for table, dataset in self._datasets.items():
             merge_if_due(dataset)
+            index_if_due(dataset, TABLES[table].key[0])
         folder = self.base.folder
         folder.sync(objects | self._drafts.unsynced())
         publish_head(folder, Head(self.number, self._versions()))
@@ -143,15 +143,11 @@ class Commit:
         return rows.filter(pc.invert(self.withdrawn.reach(ties, rows, lost)))
 
 
-def _conform(rows: Rows, schema: pa.Schema) -> pa.Table:
-    """Rows in a table's schema, with nulls in the columns that they leave out."""
+def _as_table(rows: Rows, schema: pa.Schema) -> pa.Table:
     given = rows.column_names if isinstance(rows, pa.Table) else rows[0]
     if unknown := set(given) - set(schema.names):
         raise KeyError(f"no such columns: {sorted(unknown)}")
-    if not isinstance(rows, pa.Table):
-        return pa.Table.from_pylist(list(rows), schema)
-    columns = [rows[f.name] if f.name in given else pa.nulls(len(rows), f.type) for f in schema]
-    return pa.table(columns, names=schema.names).cast(schema)
+    return rows if isinstance(rows, pa.Table) else pa.Table.from_pylist(list(rows), schema)
 
 
 def _last_of_each_key(rows: pa.Table, key: Sequence[str]) -> pa.Table:

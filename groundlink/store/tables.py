@@ -11,6 +11,9 @@ from groundlink.store.folder import TABLES_DIRECTORY, Folder
 
 _LONGEST_IN_LIST = 100_000
 _MOST_SMALL_FRAGMENTS = 12
+_FULL_FRAGMENT = 2**20  # Rows. Lance's merging makes none larger.
+_LEAST_INDEXED = 100_000
+_INDEX_PAGE = 4096  # Rows. A lookup reads a page for each value.
 _LAST_VERSION = 2**64 - 1  # Lance names a manifest by this less its version.
 
 
@@ -19,8 +22,13 @@ def table_directory(name: str) -> str:
 
 
 def open_table(folder: Folder, table: str, version: int) -> lance.LanceDataset:
-    uri = folder.uri(table_directory(table))
-    return lance.dataset(uri, version=version, storage_options=folder.storage_options())
+    return lance.dataset(
+        folder.uri(table_directory(table)),
+        version=version,
+        storage_options=folder.storage_options(),
+        # DuckDB's joins ask for wide ranges of keys, which a scan serves sooner than an index.
+        default_scan_options={"use_scalar_index": False},
+    )
 
 
 def literal(text: str) -> str:
@@ -46,7 +54,10 @@ def scan_matching(
     """The rows that meet `where` and whose `column` holds one of `values`."""
     found = [
         dataset.to_table(
-            columns=list(columns), filter=f"({where}) and {member}", with_row_id=with_row_id
+            columns=list(columns),
+            filter=f"({where}) and {member}",
+            with_row_id=with_row_id,
+            use_scalar_index=len(values) * _INDEX_PAGE < dataset.count_rows(),
         )
         for member in membership(column, values)
     ]
@@ -89,6 +100,10 @@ def in_memory(dataset: lance.LanceDataset) -> lance.LanceDataset:
 
 def merge(dataset: lance.LanceDataset, sparing: Sequence[int] = ()) -> None:
     """Join small fragments, and write anew each that has a deleted row, without it."""
+    for index in dataset.describe_indices():
+        # Making it again is quicker than Lance's remapping, and keeps no trace of a deleted row.
+        if any(segment.fragment_ids - set(sparing) for segment in index.segments):
+            dataset.drop_index(index.name)
     dataset.optimize.compact_files(
         materialize_deletions=True,
         materialize_deletions_threshold=0.0,
@@ -99,7 +114,8 @@ def merge(dataset: lance.LanceDataset, sparing: Sequence[int] = ()) -> None:
 
 def is_merged(dataset: lance.LanceDataset) -> bool:
     fragments = dataset.get_fragments()
-    return len(fragments) <= 1 and not any(f.metadata.deletion_file for f in fragments)
+    small = sum(fragment.physical_rows < _FULL_FRAGMENT for fragment in fragments)
+    return small <= 1 and not any(f.metadata.deletion_file for f in fragments)
 
 
 def merge_if_due(dataset: lance.LanceDataset) -> None:
@@ -110,11 +126,19 @@ def merge_if_due(dataset: lance.LanceDataset) -> None:
     after, spared = sum(fragment.physical_rows for fragment in fragments), []
     for fragment in fragments:
         after -= fragment.physical_rows
-        if fragment.physical_rows <= after:
+        if fragment.physical_rows <= after and fragment.physical_rows < _FULL_FRAGMENT // 2:
             break
         spared.append(fragment.id)
     if len(fragments) - len(spared) > _MOST_SMALL_FRAGMENTS:
         merge(dataset, spared)
+
+
+def index_if_due(dataset: lance.LanceDataset, column: str) -> None:
+    """Lance scans the rows that an index lacks. It is made anew when they are a fifth of all."""
+    if (rows := dataset.count_rows()) >= _LEAST_INDEXED:
+        indexed = sum(index.num_rows_indexed for index in dataset.describe_indices())
+        if indexed < 0.8 * rows:
+            dataset.create_scalar_index(column, "BTREE", replace=True)
 
 
 def manifests(folder: Folder, table: str) -> dict[int, str]:
@@ -132,24 +156,16 @@ def keep_only(folder: Folder, table: str, versions: Collection[int]) -> None:
 
     Lance's own clean-up goes by the times of files, which copying a store changes.
     """
-    directory = table_directory(table)
-    found = manifests(folder, table)
-    # Under a lease no version's number is given twice, so the highest ones stay to say so.
-    ahead = {v for v in found if v > max(versions, default=0)} if folder.is_leased else set()
-    if not versions and not ahead:
+    directory, newest = table_directory(table), max(versions, default=0)
+    if not (versions or folder.is_remote):
         folder.remove([directory])
         return
-    folder.remove(name for v, name in found.items() if v not in versions and v not in ahead)
-    kept = {found[version] for version in ahead}
+    files, found = folder.files_under(directory), manifests(folder, table)
+    # In a bucket no version's number may be given twice, so those ahead of the head stay.
+    kept = {n for v, n in found.items() if v in versions or (folder.is_remote and v > newest)}
+    folder.remove(set(found.values()) - kept)
     if versions:
-        tracked = open_table(folder, table, max(versions)).tracked_files().read_all()
+        tracked = open_table(folder, table, newest).tracked_files().read_all()
         needed = tracked.filter(pc.field("version").isin(list(versions)))["path"].to_pylist()
         kept |= {f"{directory}/{name}" for name in needed}
-    folder.remove(folder.files_under(directory) - kept)
-
-
-def roll_back(folder: Folder, table: str, version: int | None) -> None:
-    if version is None:
-        folder.remove([table_directory(table)])
-    else:
-        folder.remove(name for found, name in manifests(folder, table).items() if found > version)
+    folder.remove(files - kept - set(found.values()))

@@ -60,6 +60,17 @@ class Table:
     def stored_schema(self) -> pa.Schema:
         return pa.schema(self.columns | HISTORY_COLUMNS)
 
+    def as_stored(self, rows: pa.Table, added: int) -> pa.Table:
+        """Live rows, with nulls in the columns that they leave out."""
+        history = {"added": added, "ended": None, "withdrawn": False}
+        columns = [
+            rows[field.name].cast(field.type)
+            if field.name in self.columns and field.name in rows.column_names
+            else pa.repeat(pa.scalar(history.get(field.name), field.type), len(rows))
+            for field in self.stored_schema
+        ]
+        return pa.table(columns, schema=self.stored_schema)
+
     def missing_from(self, stored: pa.Schema) -> pa.Schema:
         """The columns that were declared after a store's table was made."""
         return pa.schema([field for field in self.schema if field.name not in stored.names])
