@@ -16,7 +16,7 @@ from groundlink.api.linking import fit_link_run
 from groundlink.core.errors import EvidenceError, UsageError, one_of
 from groundlink.core.records import SETTINGS, Task
 from groundlink.store.runs import require_run, save_run
-from groundlink.store.vectors import ALONE, read_features
+from groundlink.store.vectors import ALONE
 
 CLASS_TASKS = ("type", "severity")
 
@@ -102,6 +102,7 @@ class Learning(Base):
         A recording gets the mean over its segments.
         """
         from groundlink.retrieval.paper import load_classifier
+        from groundlink.store.feature_rows import read_feature_rows
 
         at = self._snapshot(snapshot)
         used = require_run(at, one_of(task, CLASS_TASKS, "task"), run)
@@ -115,15 +116,17 @@ class Learning(Base):
             """,
             chosen=pa.table({"id": at.database.assets_where(where or "true")}),
         )
-        features, classifier = read_features(at, members, used.spaces), load_classifier(at, used)
+        classifier = load_classifier(at, used)
+        features = read_feature_rows(at, members, used.spaces, classifier.modalities)
         rows = classifier.readable(features)
-        assets, owner = np.unique(members["asset"].to_numpy()[rows], return_inverse=True)
+        owners = members["asset"].take(rows).combine_chunks().dictionary_encode()
+        assets, owner = owners.dictionary, owners.indices.to_numpy()
         means = np.zeros((len(assets), len(used.classes)))
         np.add.at(means, owner, classifier.probabilities(features)[rows])
         means /= np.bincount(owner)[:, None]
         table = pa.table(
             {
-                "id": pa.array(assets, pa.string()),
+                "id": assets,
                 "label": pa.array(used.classes).take(means.argmax(axis=1)),
                 "probability": means.max(axis=1),
             }

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from groundlink.core.errors import NothingToTrainError, UsageError
+from groundlink.core.feature_rows import FeatureRows
 from groundlink.core.metrics import classification_scores, confusion
 from groundlink.core.records import Modality, Split
 from groundlink.eval.corpus import Corpus, Trial
@@ -64,7 +65,7 @@ class Outcome:
 
 
 def apply_conditions(
-    classifier: Classifier, bundles: Labelled, levels: Sequence[str] | None
+    classifier: Classifier, bundles: Labelled[FeatureRows], levels: Sequence[str] | None
 ) -> Outcome:
     predicted = {
         name: classifier.predict(bundles.features.only(modalities))

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from groundlink.core.errors import NothingToTrainError
+from groundlink.core.feature_rows import FeatureRows
 from groundlink.core.features import Spaces
 from groundlink.core.metrics import classification_scores
 from groundlink.core.progress import log
-from groundlink.core.records import MODALITY_OF, Modality, Split
+from groundlink.core.records import Modality, Split
 from groundlink.core.taxonomy import SEVERITY_LEVELS
 from groundlink.fusion.classifier import Classifier, Labelled
 from groundlink.fusion.heads import FusionHead
@@ -21,8 +23,10 @@ from groundlink.fusion.inputs import availability
 from groundlink.fusion.registry import revision
 from groundlink.fusion.settings import settings_for
 from groundlink.fusion.training import History
+from groundlink.store.feature_rows import read_feature_rows
 from groundlink.store.snapshot import Snapshot
-from groundlink.store.vectors import read_features
+
+_DIGESTED_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -30,17 +34,22 @@ class Bundles:
     """A split's bundles that are eligible for a task: their rows, beside features and labels."""
 
     rows: pa.Table
-    labelled: Labelled
+    labelled: Labelled[FeatureRows]
 
     def take(self, rows: np.ndarray) -> "Bundles":
         return Bundles(self.rows.take(rows), self.labelled.take(rows))
 
+    def usable_without(self, events: Collection[str]) -> "Bundles":
+        kept = self.labelled.features.any_present() & ~self.within(events)
+        return self if kept.all() else self.take(np.flatnonzero(kept))
+
     def within(self, events: Collection[str]) -> np.ndarray:
-        return np.array([event in events for event in self.rows["event"].to_pylist()], bool)
+        return pc.is_in(self.rows["event"], pa.array(list(events), pa.string())).to_numpy()
 
     def assets(self) -> set[str]:
         columns = ("scene", "photo", "recording", "post", "asset")
-        return {id_ for column in columns for id_ in self.rows[column].to_pylist()} - {None}
+        chunks = [chunk for column in columns for chunk in self.rows[column].chunks]
+        return set(pa.chunked_array(chunks, pa.string()).unique().drop_null().to_pylist())
 
 
 class Corpus:
@@ -61,14 +70,14 @@ class Corpus:
     def _read(self, split: Split) -> Bundles:
         rows = self.snapshot.query(
             f"""
-            select b.*, s.asset as recording
+            select b.event, b.asset, scene, photo, segment, post, s.asset as recording, type,
+                   severity, has_satellite, has_photo, b.has_audio, b.has_video, has_text
             from bundles b left join _segments s on s.id = b.segment
             where b.split = ? and {self.task}_eligible order by b.id
             """,
             [split],
         )
-        roles = [role for role, modality in MODALITY_OF.items() if modality in self.modalities]
-        features = read_features(self.snapshot, rows, self.spaces, roles)
+        features = read_feature_rows(self.snapshot, rows, self.spaces, self.modalities)
         for m, encoded in zip(
             self.modalities, availability(features, self.modalities).T, strict=True
         ):
@@ -92,12 +101,8 @@ class Trial:
         without: Collection[str] = (),
     ) -> None:
         self.corpus, self.head, self.seed = corpus, head, seed
-        self.training, self.validation = (
-            bundles.take(
-                np.flatnonzero(bundles.labelled.features.any_present() & ~bundles.within(without))
-            )
-            for bundles in (corpus["train"], corpus["val"])
-        )
+        self.training = corpus["train"].usable_without(without)
+        self.validation = corpus["val"].usable_without(without)
         labels = self.training.labelled.labels
         if len(set(labels)) < 2:
             remedy = "a severity column" if corpus.levels else "events with their hazards"
@@ -116,7 +121,11 @@ class Trial:
         digest = hashlib.sha256(json.dumps(described).encode())
         for bundles in (self.training, self.validation):
             digest.update(json.dumps([bundles.labelled.labels, sorted(bundles.assets())]).encode())
-            digest.update(bundles.labelled.features.joined().tobytes())
+            features = bundles.labelled.features
+            for start in range(0, len(features), _DIGESTED_AT_ONCE):
+                digest.update(
+                    features.take(slice(start, start + _DIGESTED_AT_ONCE)).read().joined()
+                )
         return digest.hexdigest()[:32]
 
     def fit(self) -> tuple[Classifier, History]:
