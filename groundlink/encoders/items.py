@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ class Item:
     """One thing to encode. `part` is an image's window, or an interval of a recording."""
 
     modality: Modality
-    path: Path | None
+    path: PathLike[str] | None
     part: str = ""
     text: str | None = None
 
@@ -32,23 +33,25 @@ def read_inputs(item: Item, tower: NetworkTower | FunctionTower) -> Iterator[Any
 def _decode(item: Item, short_side: int | None) -> Iterator[Any]:
     if item.modality == "text":
         yield _text(item)
-    elif item.path is None:
+        return
+    if item.path is None:
         raise EvidenceError(item.modality, "it names no file. Give its path.")
-    elif item.modality == "video":
+    path = Path(item.path)  # A reference to an object in a bucket downloads it here.
+    if item.modality == "video":
         from groundlink.media.video import frame_times, read_frames
 
-        yield from read_frames(item.path, frame_times(_interval(item)), short_side)
+        yield from read_frames(path, frame_times(_interval(item)), short_side)
     elif item.modality == "audio":
         from groundlink.media.audio import read_audio
 
-        waveform = read_audio(item.path, _interval(item), SAMPLE_RATE)
+        waveform = read_audio(path, _interval(item), SAMPLE_RATE)
         if not len(waveform):
-            raise EvidenceError(item.path, f"it holds no sound in {item.part} s. Check its track.")
+            raise EvidenceError(path, f"it holds no sound in {item.part} s. Check its track.")
         yield waveform
     else:
         from groundlink.media.images import read_image
 
-        yield read_image(item.path, item.part, short_side)
+        yield read_image(path, item.part, short_side)
 
 
 def _text(item: Item) -> str:
