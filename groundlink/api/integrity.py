@@ -60,7 +60,8 @@ def damaged_tables(snapshot: Snapshot) -> Iterator[Finding]:
                 for _ in dataset.to_batches():
                     pass
         except (OSError, ValueError, pa.ArrowException, StoreError) as error:
-            detail = f"Table {table} cannot be read ({error}). Restore it from a copy."
+            fault = error if isinstance(error, StoreError) else snapshot.folder.table_fault(error)
+            detail = f"Table {table} cannot be read. {fault or f'{error}. Restore it from a copy.'}"
             yield Finding("damaged_table", [], detail)
 
 
@@ -72,16 +73,20 @@ def damaged_files(snapshot: Snapshot) -> Iterator[Finding]:
     for asset, sha256, name, linked, live in zip(
         *snapshot.query(_FILES, [snapshot.number], **versions).to_pydict().values(), strict=True
     ):
-        copy = snapshot.objects.path(sha256)
-        in_place = bool(linked) and not copy.exists()
-        key = Path(name) if in_place else copy, sha256, in_place
+        in_place = bool(linked) and not snapshot.objects.has_all([sha256])
+        key = name if in_place else snapshot.objects.name(sha256), sha256, in_place
         holders[key].add(asset)
         names[key] = name
         if live:
             needed.add(key)
+
+    def hash_of(key: tuple[str, str, bool]) -> str | None:
+        path, _, in_place = key
+        return _hash(Path(path)) if in_place else snapshot.folder.sha256(path)
+
     with ThreadPoolExecutor(4) as pool, progress("Hashing", len(holders)) as advance:
         files = sorted(holders)
-        for key, found in zip(files, pool.map(_hash, (f[0] for f in files)), strict=True):
+        for key, found in zip(files, pool.map(hash_of, files), strict=True):
             path, sha256, in_place = key
             advance(1)
             if found == sha256:
@@ -91,7 +96,8 @@ def damaged_files(snapshot: Snapshot) -> Iterator[Finding]:
             if in_place:
                 yield Finding(f"{state}_link", assets, f"{path} {what}. Put the original back.")
             else:
-                detail = f"{path}, which holds {names[key]}, {what}. Restore it from a copy."
+                copy = snapshot.folder.uri(path)
+                detail = f"{copy}, which holds {names[key]}, {what}. Restore it from a copy."
                 yield Finding(f"{state}_object" if key in needed else LOST_VERSION, assets, detail)
 
 

@@ -13,7 +13,7 @@ from groundlink.store.tables import manifests, open_table, table_directory
 class Drafts:
     """Each table starts from its `published` version, whatever a failed commit left after it.
 
-    In a folder what was left is deleted unread, as a power cut may have torn it. Under a lease
+    In a folder what was left is deleted unread, as a power cut may have torn it. In a bucket
     nothing is deleted, since a writer that has stalled would delete its successor's work. The
     table is restored instead, and Lance refuses every change that began before a restore. So the
     versions of two writers never mix, and neither takes a number that the other has used.
@@ -26,19 +26,19 @@ class Drafts:
     def open(self, table: str, schema: pa.Schema) -> lance.LanceDataset:
         """`schema` is for a table that is new."""
         folder, directory = self._folder, table_directory(table)
-        if not folder.is_leased:
+        if not folder.is_remote:
             self._roll_back(table)
             self._files_before[table] = folder.files_under(directory)
         if table not in self._published:
             return lance.write_dataset(
                 schema.empty_table(),
                 folder.uri(directory),
-                mode="overwrite" if folder.is_leased else "create",
+                mode="overwrite" if manifests(folder, table) else "create",
                 data_storage_version=LANCE_FILE_FORMAT,
                 storage_options=folder.storage_options(),
             )
         dataset = open_table(folder, table, self._published[table])
-        if folder.is_leased:
+        if folder.is_remote:
             dataset.restore()
         return dataset
 

@@ -2,6 +2,7 @@
 
 import copy
 import errno
+import hashlib
 import math
 import os
 import re
@@ -20,7 +21,9 @@ from groundlink.store.holds import Hold, remove_unless_held
 CACHE = "cache"
 INDEXES = f"{CACHE}/indexes"
 HEADS = "snapshots"
+GENERATION = "generation-"  # Starts the name of a mark among the heads.
 HOLDS = "holds"
+LEASE = "writer.lease"
 OBJECTS = "objects"
 SCRATCH = "scratch"
 TABLES_DIRECTORY = "tables"
@@ -28,6 +31,11 @@ TABLES_DIRECTORY = "tables"
 _WRITE_FAULTS = [
     os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 ]
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _sync(path: Path) -> None:
@@ -43,8 +51,8 @@ def _sync(path: Path) -> None:
 class Folder:
     """`root` is a directory of this machine. `address` names the store, and opens it again."""
 
-    # Whether a writer can lose the lock and go on writing, unaware.
-    is_leased = False
+    # In a bucket, files must be fetched, and a writer can lose its turn and go on unaware.
+    is_remote = False
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.root = Path(root).expanduser().resolve()
@@ -73,6 +81,12 @@ class Folder:
 
     def fetch(self, names: Iterable[str]) -> None:
         """Get ready, all at once, to give the paths of these files."""
+
+    def sha256(self, name: str) -> str | None:
+        """Of the store's own file, never of a copy. None if it cannot be read."""
+        with suppress(OSError):
+            return file_sha256(self.path(name))
+        return None
 
     def names(self, directory: str) -> list[str]:
         try:
@@ -188,6 +202,12 @@ class Folder:
             self.publish(scratch, name)
         self.sync([name])
 
+    def renew_generation(self) -> None:
+        """Make every machine that reads this store from a bucket drop its copies."""
+        marks = [f"{HEADS}/{name}" for name in self.names(HEADS) if name.startswith(GENERATION)]
+        self.create(f"{HEADS}/{GENERATION}{uuid.uuid4().hex}", b"")
+        self.remove(marks)
+
     @contextmanager
     def lock(self) -> Iterator[None]:
         """The writers' lock. The system frees it when its holder dies."""
@@ -209,3 +229,12 @@ class Folder:
                     "whole. Put that right and run the command again: it resumes."
                 ) from error
             raise
+
+    def table_fault(self, error: Exception) -> StoreError | None:
+        """What to tell the user, if Lance's error is about this store's files."""
+        if self.address.lstrip("/") not in str(error):
+            return None
+        return StoreError(
+            f"{self.address}: a table's file is missing or damaged ({error}). "
+            "Restore it from a copy of the store."
+        )

@@ -18,9 +18,10 @@ class Locator:
 
     def locate(self, sha256: str, path: str, linked: bool) -> Path:
         """A file that holds exactly these bytes."""
-        copy = self._snapshot.objects.path(sha256)
-        if not linked or copy.exists():
-            return copy
+        if not linked or self._hashes.get(path) != sha256:
+            copy = self._snapshot.objects.path(sha256)
+            if not linked or copy.exists():
+                return copy
         if path not in self._hashes:
             self._hashes[path] = self._hash(path)
         if self._hashes[path] != sha256:
@@ -33,7 +34,7 @@ class Locator:
         """As `locate`, but fit to pickle, and a bucket's object is fetched only where and when
         the result is used as a path.
         """
-        return self.locate(sha256, path, linked)
+        return self.locate(sha256, path, linked) if linked else self._snapshot.objects.refer(sha256)
 
     def fetch(self, hashes: Iterable[str]) -> None:
         """Have these at hand for `locate`, sooner than one by one."""

@@ -2,20 +2,31 @@
 
 import hashlib
 import io
+import os
 import threading
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from groundlink.store.folder import OBJECTS, Folder
+from groundlink.store.folder import OBJECTS, Folder, file_sha256
 from groundlink.store.holds import Hold
+
+__all__ = ["Objects", "file_sha256"]
 
 _CHUNK_BYTES = 1 << 20
 
 
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+@dataclass(frozen=True)
+class _Unfetched:
+    folder: Folder
+    name: str
+
+    def __fspath__(self) -> str:
+        return str(self.folder.path(self.name))
+
+    def __str__(self) -> str:
+        return self.folder.uri(self.name)
 
 
 class Objects:
@@ -38,6 +49,12 @@ class Objects:
     def path(self, sha256: str) -> Path:
         """A file of this machine, which does not exist if the store lacks the object."""
         return self._folder.path(self.name(sha256))
+
+    def refer(self, sha256: str) -> os.PathLike[str]:
+        """As `path`, but fit to pickle, and fetched only where and when it is used as a path."""
+        if self._folder.is_remote:
+            return _Unfetched(self._folder, self.name(sha256))
+        return self.path(sha256)
 
     def fetch(self, hashes: Iterable[str]) -> None:
         """Have many objects at hand for `path`, sooner than one by one."""

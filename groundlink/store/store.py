@@ -1,6 +1,7 @@
 """Opening a store, and taking turns to write to it."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
@@ -8,7 +9,7 @@ from functools import lru_cache, partial
 from groundlink.core.errors import StoreError
 from groundlink.core.progress import log
 from groundlink.store.commit import Commit
-from groundlink.store.folder import HEADS, HOLDS, SCRATCH, Folder
+from groundlink.store.folder import HEADS, HOLDS, LEASE, SCRATCH, Folder
 from groundlink.store.head import Head, head_numbers, hold_newest, publish_head
 from groundlink.store.moments import At, find_moment
 from groundlink.store.objects import Objects
@@ -16,15 +17,13 @@ from groundlink.store.snapshot import Snapshot
 from groundlink.store.upkeep import tidy_if_due
 
 # What an interrupted creation, or a file manager, leaves in a folder that is otherwise empty.
-_HARMLESS = {HEADS, HOLDS, SCRATCH, "writer.lock", ".DS_Store", "lost+found"}
+_HARMLESS = {HEADS, HOLDS, LEASE, SCRATCH, "writer.lock", ".DS_Store", "lost+found"}
 _WARM_MOMENTS = 4
 
 
 class Store:
     def __init__(self, path: str | os.PathLike[str], *, create: bool = False) -> None:
-        if "://" in str(path):
-            raise StoreError(f"{path}: a store is a local folder. Give its path.")
-        self.folder = Folder(path)
+        self.folder = _folder_at(os.fspath(path))
         self.objects = Objects(self.folder)
         if create and not head_numbers(self.folder):
             self._create()
@@ -57,7 +56,8 @@ class Store:
             if published:
                 self.objects.unsynced -= objects
                 try:
-                    tidy_if_due(self.snapshot())
+                    with self.folder.writing():
+                        tidy_if_due(self.snapshot())
                 except (OSError, ValueError, StoreError) as error:
                     log.warning(f"The change is saved, but cleaning up after it failed: {error}")
 
@@ -66,23 +66,38 @@ class Store:
         return newest, lru_cache(_WARM_MOMENTS)(partial(_as_of, newest))
 
     def _create(self) -> None:
-        root = self.folder.root
+        address = self.folder.address
         try:
-            root.mkdir(parents=True, exist_ok=True)
+            self.folder.root.mkdir(parents=True, exist_ok=True)
             with_strangers = set(self.folder.names("")) - _HARMLESS
             if with_strangers and not head_numbers(self.folder):
                 raise StoreError(
-                    f"{root}: this folder holds other files and is not a groundlink store. "
+                    f"{address}: this folder holds other files and is not a groundlink store. "
                     "Name a new or empty folder as the store, and then the evidence."
                 )
             with self.folder.lock():
                 if not head_numbers(self.folder):
+                    self.folder.renew_generation()
                     publish_head(self.folder, Head(0, {}))
         except OSError as error:
             raise StoreError(
-                f"{root}: cannot make a store here ({error.strerror}). "
+                f"{address}: cannot make a store here ({error.strerror}). "
                 "Name a new folder in a place that you can write to."
             ) from error
+
+
+def _folder_at(address: str) -> Folder:
+    if address.startswith("s3://"):
+        from groundlink.store.s3.bucket import Bucket
+
+        return Bucket(address)
+    # The rest is not repeated, as a URL can hold a password. A Path turns s3:// into s3:/.
+    if found := re.search(r"(\w*)://|(?:^|/)(s3):/", address):
+        raise StoreError(
+            f"A store cannot be opened at this {found[1] or found[2]}: address. Give a folder's "
+            "path, or s3://BUCKET/PREFIX as a string."
+        )
+    return Folder(address)
 
 
 def _as_of(newest: Snapshot, at: At) -> Snapshot:

@@ -25,6 +25,7 @@ _COMMITS_BETWEEN_TIDYING = 16
 _UNHELD_SECONDS = 24 * 3600.0
 _FILE_CLOCK_SECONDS = 2.0  # FAT rounds times to this.
 _SHA256 = "[0-9a-f]{64}"
+_OBJECT = re.compile(rf"{OBJECTS}/../({_SHA256})(\.[0-9a-f]{{32}})?")  # Or a bucket's spare.
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,13 @@ def tidy(newest: Snapshot) -> Tidied:
 def scrub(newest: Snapshot) -> None:
     """Leave no file that may hold what the newest head does not, whoever is reading it."""
     folder = newest.folder
+    folder.renew_generation()  # From here on, no machine adds to the cache what it read before.
     folder.remove(head_name(n) for n in head_numbers(folder) if n < newest.number)
     _remove_versions(newest, recent=1)
     folder.remove([CACHE])
     folder.clear_scratch(unheld_seconds=-math.inf)
     _remove_orphans(newest)
+    folder.renew_generation()  # And none keeps what it fetched meanwhile.
 
 
 def _remove_versions(newest: Snapshot, recent: int) -> list[int]:
@@ -78,10 +81,12 @@ def _remove_versions(newest: Snapshot, recent: int) -> list[int]:
 
 def _remove_orphans(newest: Snapshot) -> int:
     folder = newest.folder
-    stored = (name.rpartition("/")[2] for name in folder.files_under(OBJECTS))
-    orphans = _unmentioned(newest, {name for name in stored if re.fullmatch(_SHA256, name)})
+    stored = [found for name in folder.files_under(OBJECTS) if (found := _OBJECT.fullmatch(name))]
+    orphans = _unmentioned(newest, {found[1] for found in stored})
     since = folder.held_since(OBJECTS) - _FILE_CLOCK_SECONDS
-    names = [n for n in map(newest.objects.name, orphans) if folder.changed_at(n) < since]
+    names = [found[0] for found in stored if found[1] in orphans]
+    if since < math.inf:
+        names = [name for name in names if folder.changed_at(name) < since]
     folder.remove(names)
     return len(names)
 
