@@ -19,6 +19,7 @@ from groundlink.core.progress import log
 from groundlink.core.records import Failure
 from groundlink.media.files import reading
 from groundlink.store.objects import file_sha256
+from groundlink.store.snapshot import Snapshot
 from groundlink.store.store import Store
 
 if TYPE_CHECKING:
@@ -77,14 +78,16 @@ class DamageMapping(Damage):
         out: StrPath | None = None,
         event: str | None = None,
         runs: str | Sequence[str] = (),
+        ray: str | None = None,
         **options: Any,
     ) -> DamageMap:
         """Map two files, which join the store under `event`, or the stored scene `id`.
 
         The store keeps the map. `out` also gets it as a GeoTIFF, with its buildings beside it as a
         GeoPackage. Several `runs` are averaged. `options` are `footprints`, `tta`, `vote`,
-        `register`, `pixel_metres` and `device`.
+        `register`, `pixel_metres` and `device`. `ray` is a Ray cluster to run the networks on.
         """
+        from groundlink.encoders.workers.pool import on_cluster
         from groundlink.imagery.scenes.outputs import require_new
         from groundlink.imagery.stored_pairs import (
             PairOfFiles,
@@ -101,13 +104,14 @@ class DamageMapping(Damage):
             format_of(out, ("tif", "tiff"))
             require_outside(store.folder.root, out)
             require_new(out, [pre, post])
-        if post is not None:
-            return mapper.map(PairOfFiles(store, pre, post, event).file, pre, post, out)
-        mapper.require_own_images()
-        pair = stored_pair(store.snapshot(), str(id))
-        require_fileable(store.snapshot(), pair, event)
-        file = partial(file_under, store, pair, event)
-        return mapper.map(file, *pair.files(store.snapshot()), out)
+        with on_cluster(ray):
+            if post is not None:
+                return mapper.map(PairOfFiles(store, pre, post, event).file, pre, post, out)
+            mapper.require_own_images()
+            pair = stored_pair(store.snapshot(), str(id))
+            require_fileable(store.snapshot(), pair, event)
+            file = partial(file_under, store, pair, event)
+            return mapper.map(file, *pair.files(store.snapshot()), out)
 
     def damage_predict_all(
         self,
@@ -115,6 +119,7 @@ class DamageMapping(Damage):
         *,
         out: StrPath | None = None,
         runs: str | Sequence[str] = (),
+        ray: str | None = None,
         **options: Any,
     ) -> DamageMaps:
         """Map each stored pair that meets `where`, as `damage_predict` does. A rerun resumes.
@@ -123,7 +128,7 @@ class DamageMapping(Damage):
         """
         import pyarrow as pa
 
-        from groundlink.imagery.stored_pairs import file_under, stored_pair
+        from groundlink.encoders.workers.pool import on_cluster
 
         mapper, at = self._mapper(runs, options), self._snapshot()
         mapper.require_own_images()
@@ -133,24 +138,8 @@ class DamageMapping(Damage):
         scenes = at.query(_SCENES, [mapper.inputs == "post"], chosen=chosen)[0].to_pylist()
         if not scenes:
             raise UsageError("No stored pair meets that condition. Ingest pairs, or widen --where.")
-        done = set(at.query("select id from maps where latest")[0].to_pylist())
-        maps, failed = [], []
-        for number, scene in enumerate(scenes, start=1):
-            pair = stored_pair(at, scene)
-            id = mapper.id_for(pair)
-            stem = re.sub(r"\W+", "-", scene)[:_LONGEST_STEM]
-            file = Path(out, f"{stem}-{id}.tif") if out else None
-            if id in done and (file is None or file.exists()):
-                continue
-            log.info(f"Mapping {number:,} of {len(scenes):,}: {scene!r}")
-            try:
-                maps.append(
-                    mapper.map(partial(file_under, mapper.store, pair, None), *pair.files(at), file)
-                )
-            except EvidenceError as error:
-                failed.append(Failure(scene, str(error)))
-        unchanged = len(scenes) - len(maps) - len(failed)
-        return DamageMaps(maps, sum(one.buildings for one in maps), unchanged, failed)
+        with on_cluster(ray):
+            return mapper.map_stored(at, scenes, out)
 
     def _mapper(self, runs: str | Sequence[str], options: dict[str, Any]) -> _Mapper:
         from groundlink.imagery.inference import require_ensemble
@@ -181,6 +170,28 @@ class _Mapper:
         from groundlink.imagery.stored_maps import map_id
 
         return map_id("damage", pair, self._runs, self._method, self._settings)
+
+    def map_stored(self, at: Snapshot, scenes: Sequence[str], out: StrPath | None) -> DamageMaps:
+        from groundlink.imagery.stored_pairs import file_under, stored_pair
+
+        done = set(at.query("select id from maps where latest")[0].to_pylist())
+        maps, failed = [], []
+        for number, scene in enumerate(scenes, start=1):
+            pair = stored_pair(at, scene)
+            id = self.id_for(pair)
+            stem = re.sub(r"\W+", "-", scene)[:_LONGEST_STEM]
+            file = Path(out, f"{stem}-{id}.tif") if out else None
+            if id in done and (file is None or file.exists()):
+                continue
+            log.info(f"Mapping {number:,} of {len(scenes):,}: {scene!r}")
+            try:
+                maps.append(
+                    self.map(partial(file_under, self.store, pair, None), *pair.files(at), file)
+                )
+            except EvidenceError as error:
+                failed.append(Failure(scene, str(error)))
+        unchanged = len(scenes) - len(maps) - len(failed)
+        return DamageMaps(maps, sum(one.buildings for one in maps), unchanged, failed)
 
     def map(
         self,

@@ -23,6 +23,10 @@ Download = Annotated[
     bool, Option("--download", help="Fetch the addresses that a local source lists.")
 ]
 MappingFile = Annotated[str | None, Option(help="A table that maps the source's labels to ours.")]
+Ray = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Run the models on this Ray cluster: HOST:PORT or auto."),
+]
 
 
 @app.command()
@@ -43,6 +47,7 @@ def build(
     preset: opt.Preset = None,
     precision: opt.Precision = "auto",
     device: opt.Device = "auto",
+    ray: Ray = None,
     as_json: opt.Json = False,
 ) -> None:
     """Ingest, encode, bundle, train and index. A rerun does only new work."""
@@ -54,6 +59,7 @@ def build(
         preset=preset,
         precision=precision,
         device=device,
+        ray=ray,
         event=event,
         kind=kind,
         link=link,
@@ -99,6 +105,7 @@ def encode(
     preset: opt.Preset = None,
     precision: opt.Precision = "auto",
     device: opt.Device = "auto",
+    ray: Ray = None,
     as_json: opt.Json = False,
 ) -> None:
     """Fill the feature cache. Nothing is encoded twice."""
@@ -108,6 +115,7 @@ def encode(
         preset=preset,
         precision=precision,
         device=device,
+        ray=ray,
     )
     finish(report, as_json, _describe_encode)
 

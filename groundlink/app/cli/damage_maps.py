@@ -6,6 +6,7 @@ from typer import Argument, Option, Typer
 
 import groundlink
 from groundlink.app.cli import options as opt
+from groundlink.app.cli.building import Ray
 from groundlink.app.cli.output import finish, say, show_rows
 from groundlink.app.cli.searching import parse_position
 from groundlink.core.errors import UsageError
@@ -45,6 +46,7 @@ def predict(
     register: Annotated[bool, Option("--register", help="Align the pair by content.")] = False,
     pixel_metres: Annotated[float | None, Option(help="The resolution to work at.")] = None,
     device: opt.Device = "auto",
+    ray: Ray = None,
     as_json: opt.Json = False,
 ) -> None:
     """Map the damage in a scene of any size, and keep the map in the store."""
@@ -57,6 +59,7 @@ def predict(
         "register": register,
         "pixel_metres": pixel_metres,
         "device": device,
+        "ray": ray,
     }
     opened = groundlink.open(store)
     if where is None:

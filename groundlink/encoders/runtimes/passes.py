@@ -55,8 +55,9 @@ class Passes:
     def _halve(self, size: int, each: int) -> None:
         if size == 1:
             raise _too_small(self._device)
-        self._most_bytes = size // 2 * each
-        log.info(f"{self._device} has no room for {size} inputs at once, and now takes {size // 2}")
+        half = math.ceil(size / 2)
+        self._most_bytes = half * each
+        log.info(f"{self._device} has no room for {size} inputs at once, and now takes {half}")
 
     def _stacked(self, inputs: Inputs) -> torch.Tensor:
         batch = self._on_host((len(inputs), *inputs[0].shape), getattr(torch, inputs[0].dtype.name))

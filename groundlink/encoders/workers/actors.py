@@ -4,7 +4,6 @@ Ray retries nothing here. A batch's result is taken once, from the attempt that 
 """
 
 import hashlib
-import math
 import pickle
 import threading
 import time
@@ -112,7 +111,7 @@ class Crew(Generic[Batch, Result]):
         self._threads = job.threads(staff.seat)
         self._idle: SimpleQueue[_Actor] = SimpleQueue()
         self._guard = threading.Lock()
-        while len(staff.actors) < min(room, math.ceil(most / self._threads)):
+        while len(staff.actors) < min(room, most):
             staff.add()
         for actor in staff.actors:
             self._enlist(actor)
