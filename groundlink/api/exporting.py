@@ -16,6 +16,7 @@ from groundlink.api.files import MAP_FORMATS, format_of, require_outside, write_
 from groundlink.api.hit_tables import hit_table
 from groundlink.core.drafts import replacing
 from groundlink.core.errors import UsageError, one_of
+from groundlink.core.limits import SQL_GIGABYTES
 from groundlink.core.records import MODALITIES, MODALITY_OF, SETTINGS, SPLITS, Interval
 from groundlink.store.locator import Locator
 from groundlink.store.schema import VIEWS
@@ -53,13 +54,15 @@ class Exporting(Base):
         *,
         seconds: float | None = None,
         most_rows: int | None = None,
+        gigabytes: float = SQL_GIGABYTES,
         snapshot: At = None,
     ) -> pa.Table:
         """Run one read-only statement on the views. It can reach no file and no network.
 
-        A query that runs for over `seconds`, or gives over `most_rows`, is refused.
+        A query that runs for over `seconds`, or gives over `most_rows`, is refused. So is one
+        whose working memory, or whose result, passes `gigabytes`.
         """
-        return self._snapshot(snapshot).database.user_query(query, seconds, most_rows)
+        return self._snapshot(snapshot).database.user_query(query, seconds, most_rows, gigabytes)
 
     def features(
         self,
@@ -166,7 +169,7 @@ class Exporting(Base):
                 modality, encoder=encoder, precision=precision, where=where, snapshot=snapshot
             )
         else:
-            table = at.database.user_query(f"from {what} where {where or 'true'}")
+            table = at.database.user_query(f"from {what} where {where or 'true'}", gigabytes=None)
         write_table(_with_places(at, table) if format in MAP_FORMATS else table, out)
         return ExportReport(len(table), str(out))
 

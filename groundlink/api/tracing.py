@@ -9,14 +9,17 @@ from groundlink.api.base import At, Base
 from groundlink.core.errors import UsageError
 from groundlink.store.schema import TABLES
 from groundlink.store.snapshot import Snapshot
+from groundlink.store.tables import values_in
 from groundlink.store.withdrawn import Withdrawn
+
+_MEMBERS = ("scene", "photo", "segment", "post")
+_MOST_NARROWED = 10_000  # For more assets than this, the whole tables are the quicker way.
 
 _NAMED = """
     select 'asset' as kind, id as asset from _assets where id = $1
     union all select 'asset', id from _assets where parent = $1
     union all select 'file', id from _assets where $1 in (sha256, pre_sha256)
     union all select 'segment', asset from segments where id = $1
-    union all select 'bundle', asset from bundle_members where bundle = $1
     union all select 'map', a.id from maps m join _assets a on m.asset = coalesce(a.parent, a.id)
         where m.id = $1
 """
@@ -42,7 +45,7 @@ _PARTS = {
         order by place, f.id, f.role, f.encoder, f.precision
     """,
     "bundles": """
-        select id, event, split, scene, photo, segment, post, origin, seed from bundles
+        select id, event, split, scene, photo, segment, post, origin, seed from bundle_parts
         where id in (select bundle from bundle_members join traced using (asset) where place = 0)
         order by id
     """,
@@ -90,6 +93,9 @@ class Tracing(Base):
         if run is not None and run not in runs:
             raise UsageError(f"The store has no run {run!r}. The `runs` view lists them.")
         named = at.query(_NAMED, [id]).to_pylist()
+        if len(bundle := at.read("bundles", matching=("id", [id]))):
+            members = at.about(values_in(bundle, ["anchor", *_MEMBERS])).narrowed(bundles=bundle)
+            named += members.query("select 'bundle' as kind, asset from bundle_members").to_pylist()
         if not named and id in runs:
             run, read = id, self._snapshot(runs[id]["snapshot"])
             named = at.query("select 'run' as kind, asset from run_assets where run = ?", [id])
@@ -113,7 +119,8 @@ class Tracing(Base):
             [ids, [int(asset not in own) for asset in ids]],
             schema=pa.schema({"asset": pa.string(), "place": pa.int64()}),
         )
-        parts = {name: read.query(sql, traced=traced) for name, sql in _PARTS.items()}
+        near = _around(read, ids, own) if len(ids) <= _MOST_NARROWED else read
+        parts = {name: near.query(sql, traced=traced) for name, sql in _PARTS.items()}
         if run is not None:
             parts["features"] = at.query(
                 "from found where space in (select unnest(json_extract_string(?, '$.*.id')))",
@@ -132,6 +139,26 @@ class Tracing(Base):
             maps=maps,
             **parts,
         )
+
+
+def _around(snapshot: Snapshot, ids: list[str], own: set[str]) -> Snapshot:
+    """Only the rows that bear on these assets, and on the bundles that use those that are `own`."""
+    used = own | values_in(snapshot.read("segments", ["id"], matching=("asset", own)), ["id"])
+    using = [snapshot.read("bundles", ["id"], matching=(column, used)) for column in _MEMBERS]
+    bundles = snapshot.read("bundles", matching=("id", values_in(pa.concat_tables(using), ["id"])))
+    # A model's label stands or falls with its whole lot.
+    lots = snapshot.read("audit_lots", ["lot"], matching=("asset", ids))["lot"].to_pylist()
+    audited = snapshot.read("audit_lots", ["asset"], matching=("lot", lots))
+    near = snapshot.about(
+        {*ids, *values_in(bundles, ["anchor", *_MEMBERS]), *values_in(audited, ["asset"])}
+    )
+    hashes = ["sha256", "pre_sha256", "text_sha256"]
+    contents = values_in(near.read("assets", hashes, matching=("id", ids)), hashes)
+    return near.narrowed(
+        bundles=bundles,
+        labels=snapshot.read("labels", matching=("asset", ids)),
+        features=snapshot.read("features", TABLES["features"].key, matching=("content", contents)),
+    )
 
 
 def _versions(snapshot: Snapshot, ids: list[str]) -> list[dict[str, Any]]:

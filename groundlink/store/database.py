@@ -1,9 +1,10 @@
-"""An in-memory DuckDB that shows one snapshot through its views."""
+"""Running SQL on one snapshot: groundlink's own, and users' within limits."""
 
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -11,53 +12,56 @@ import duckdb
 import pyarrow as pa
 
 from groundlink.core.errors import UsageError
-from groundlink.store.schema import TABLES, VIEWS
-from groundlink.store.snapshot import literal
+from groundlink.core.limits import SQL_GIGABYTES
+from groundlink.store.connection import Connection, words
+from groundlink.store.schema import VIEWS
 
 if TYPE_CHECKING:
+    from groundlink.store.kept_files import KeptFile
     from groundlink.store.snapshot import Snapshot
 
-_SEALED: dict[str, Any] = {
-    "temp_directory": "",  # A folder to spill into would stay open to queries.
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "python_enable_replacements": False,
-}
 _CATALOGUE = (
     *("show", "describe", "information_schema", "query"),
     *("duckdb_", "pg_", "pragma", "sqlite_"),
 )
-
-
-def identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+_LEAST_BUNDLES_KEPT = 10_000  # Below this, `provenance` is worked out in a moment.
+_ROWS_IN_A_BATCH = 16_384
+_STREAMED_ERRORS = {
+    "INTERRUPT Error": duckdb.InterruptException,
+    "Out of Memory Error": duckdb.OutOfMemoryException,
+}
 
 
 class Database:
     def __init__(self, snapshot: "Snapshot") -> None:
         self._snapshot = snapshot
-        self._connection = duckdb.connect(config=dict(_SEALED))
-        self._connection.execute(
-            "set enable_external_access = false; set global TimeZone = 'UTC'; "
-            "set lock_configuration = true"
-        )
-        self._defined: set[str] = set()
-        self._defining = threading.Lock()
+        # DuckDB's memory limit is a whole database's, so there is one for each limit.
+        self._connections: dict[tuple[float | None, bool], Connection] = {}
+        self._connecting, self._keeping = threading.Lock(), threading.Lock()
 
     def query(
         self, sql: str, parameters: Sequence[Any], tables: Mapping[str, pa.Table]
     ) -> pa.Table:
-        with self._cursor(_words(sql)) as cursor:
+        with self._connection(None).cursor(words(sql)) as cursor:
             for name, table in tables.items():
                 cursor.register(name, table)
             return cursor.sql(sql, params=list(parameters) or None).to_arrow_table()
 
     def user_query(
-        self, sql: str, seconds: float | None = None, most_rows: int | None = None
+        self,
+        sql: str,
+        seconds: float | None = None,
+        most_rows: int | None = None,
+        gigabytes: float | None = SQL_GIGABYTES,
     ) -> pa.Table:
-        """Run one reading statement that a user typed. Past either limit it is refused."""
+        """Run one reading statement that a user typed. Past any limit it is refused.
+
+        `gigabytes` limits the query's working memory, and apart from that its result.
+        """
+        if gigabytes is not None and not 0.1 <= gigabytes <= 1e6:
+            raise UsageError(f"The memory limit is {gigabytes} GB. Give 0.1 to a million.")
         try:
-            with self._cursor(_within_reach(sql)) as cursor, _deadline(cursor, seconds):
+            with self._user_cursor(sql, gigabytes) as cursor, _deadline(cursor, seconds):
                 # Parsing can read files (IMPORT DATABASE), so it too needs the sealed connection.
                 statements = cursor.extract_statements(sql)
                 reading = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
@@ -71,9 +75,11 @@ class Database:
                 names = _distinct(result.columns)
                 if most_rows is not None:
                     result = result.limit(most_rows + 1)
-                rows = result.to_arrow_table().rename_columns(names)
+                rows = _fetch(result, gigabytes).rename_columns(names)
         except duckdb.InterruptException as error:
             raise UsageError(f"The query ran for over {seconds} s. Ask for less.") from error
+        except duckdb.OutOfMemoryException as error:
+            raise _too_large("needs", gigabytes) from error
         except duckdb.Error as error:
             raise UsageError(
                 f"The query failed: {error}\nThe views are: {', '.join(VIEWS)}."
@@ -85,51 +91,72 @@ class Database:
     def assets_where(self, condition: str) -> pa.Array:
         """The ids of the assets that meet a user's SQL condition."""
         try:
-            with self._cursor(["assets", *_within_reach(condition)]) as cursor:
+            with self._user_cursor(f"assets {condition}", SQL_GIGABYTES) as cursor:
                 cursor.execute("begin transaction read only")
                 rows = cursor.view("assets").set_alias("assets").filter(condition)
                 return rows.select("id").to_arrow_table()["id"].combine_chunks()
+        except duckdb.OutOfMemoryException as error:
+            raise UsageError(
+                f"The condition {condition!r} needs over {SQL_GIGABYTES:g} GB of memory. "
+                "Give a simpler one."
+            ) from error
         except duckdb.Error as error:
             raise UsageError(
                 f"The condition {condition!r} failed: {error}\n"
                 "Give an SQL condition on the `assets` view, such as \"event = 'flood-1'\"."
             ) from error
 
-    def _cursor(self, names: Iterable[str]) -> duckdb.DuckDBPyConnection:
-        # Binding a view takes milliseconds, so each is defined when a query first names it.
-        with self._defining:
-            for name in names:
-                self._define(name)
-            return self._connection.cursor()
+    def _connection(self, gigabytes: float | None, kept: "KeptFile | None" = None) -> Connection:
+        limit = {} if gigabytes is None else {"memory_limit": f"{gigabytes:f}GB"}
+        with self._connecting:
+            if (key := (gigabytes, kept is None)) not in self._connections:
+                self._connections[key] = Connection(self._snapshot, kept, **limit).sealed()
+            return self._connections[key]
 
-    def _define(self, name: str) -> None:
-        if name in self._defined:
-            return
-        self._defined.add(name)
-        if name in VIEWS:
-            for word in _words(VIEWS[name]):
-                self._define(word)
-            sql = VIEWS[name]
-            if name == "assets":
-                sql = sql.format(extra_columns=self._extra_columns())
-            self._connection.execute(f"create view {name} as {sql}")
-        elif name.startswith("_") and (table := TABLES.get(name[1:])):
-            dataset = self._snapshot.dataset(table.name)
-            if dataset is None:
-                # Told that a table is empty, the planner also drops all that is joined to it.
-                rows = self._connection.from_arrow(table.schema.empty_table()).filter("false")
-            else:
-                # The unfiltered table gets no name, so no query reaches withdrawn or later rows.
-                rows = self._connection.from_arrow(dataset).filter(self._snapshot.visible)
-            rows.select(", ".join(map(identifier, table.columns))).create_view(name)
+    def _user_cursor(self, sql: str, gigabytes: float | None) -> duckdb.DuckDBPyConnection:
+        """A user's SQL may read any word of it, and all views if it may list or build names."""
+        names, kept = re.findall(r"\w+", sql.lower()), None
+        if "provenance" in names and names[0] != "describe":
+            with self._keeping:
+                kept = self._provenance
+        listing = any(name.startswith(_CATALOGUE) for name in names)
+        return self._connection(gigabytes, kept).cursor([*VIEWS, *names] if listing else names)
 
-    def _extra_columns(self) -> str:
-        columns = self._snapshot.read("extra_columns").sort_by("name").to_pylist()
-        return "".join(
-            f", try_cast(extra ->> {literal(_json_pointer(column['name']))} "
-            f"as {duckdb.sqltype(column['type'])}) as {identifier(column['name'])}"
-            for column in columns
-        )
+    @cached_property
+    def _provenance(self) -> "KeptFile | None":
+        # Other snapshots' tables are made anew in memory, so no file would be found again.
+        lasting = self._snapshot.is_whole and not self._snapshot.captured_by
+        bundles = self._snapshot.dataset("bundles") if lasting else None
+        if bundles is None or bundles.count_rows() < _LEAST_BUNDLES_KEPT:
+            return None
+        from groundlink.store.kept_views import kept_view
+
+        return kept_view(self._snapshot, "provenance")
+
+
+def _fetch(result: duckdb.DuckDBPyRelation, gigabytes: float | None) -> pa.Table:
+    """DuckDB's limit does not count what it has handed over."""
+    if gigabytes is None:
+        return result.to_arrow_table()
+    batches, size = [], 0
+    with result.to_arrow_reader(_ROWS_IN_A_BATCH) as reader:
+        try:
+            for batch in reader:
+                batches.append(batch)
+                if (size := size + batch.get_total_buffer_size()) > gigabytes * 1e9:
+                    raise _too_large("gives", gigabytes)
+        except OSError as error:  # An Arrow stream carries only the text of an error.
+            kind = _STREAMED_ERRORS.get(str(error).partition(":")[0], duckdb.Error)
+            raise kind(str(error)) from error
+        return pa.Table.from_batches(batches, reader.schema)
+
+
+def _too_large(verb: str, gigabytes: float | None) -> UsageError:
+    amount = "more memory than there is" if gigabytes is None else f"over {gigabytes:g} GB"
+    return UsageError(
+        f"The query {verb} {amount}. Ask for fewer rows or columns, "
+        "or allow more memory with `groundlink sql --gigabytes N`."
+    )
 
 
 @contextmanager
@@ -158,18 +185,3 @@ def _distinct(names: Sequence[str]) -> list[str]:
         free = (n for i in count(1) if (n := f"{name}_{i}") not in names and n not in given)
         given.append(next(free) if name in given else name)
     return given
-
-
-def _json_pointer(key: str) -> str:
-    return "/" + key.replace("~", "~0").replace("/", "~1")
-
-
-def _within_reach(sql: str) -> list[str]:
-    """What a user's SQL may read: any word of it, and all views if it may list or build names."""
-    words = re.findall(r"\w+", sql.lower())
-    return [*VIEWS, *words] if any(word.startswith(_CATALOGUE) for word in words) else words
-
-
-def _words(sql: str) -> list[str]:
-    # A view's name after `as`, a dot or a quote is a column or a string, not the view.
-    return re.findall(r"(?<![.'\w])(?<!as )\w+", sql.lower())

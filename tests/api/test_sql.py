@@ -99,6 +99,27 @@ def test_limits(store):
         assert 0 < len(store.sql(query, seconds=60, most_rows=5)) <= 5
 
 
+@pytest.mark.parametrize(
+    ("query", "refusal"),
+    [
+        ("select count(distinct range) from range(10_000_000_000)", "needs over 0.1 GB"),
+        ("from range(10_000_000_000_000)", "gives over 0.1 GB"),
+        ("select if(range < 2_000_000, 1, error('late')) from range(3_000_000)", "late"),
+    ],
+)
+def test_memory_is_limited(store, query, refusal):
+    with pytest.raises(gl.UsageError, match=refusal):
+        store.sql(query, gigabytes=0.1)
+    assert len(store.sql("from assets", gigabytes=0.1)) == 72
+
+
+def test_time_is_limited_after_the_first_rows_too(store):
+    with pytest.raises(gl.UsageError, match="ran for over"):
+        store.sql(
+            "from range(10_000_000_000_000) where range < 1e6 or hash(range) = 1", seconds=0.3
+        )
+
+
 def test_output_formats(built_path, tmp_path):
     def printed(query, *options):
         done = CliRunner().invoke(app, ["sql", str(built_path), query, *options])

@@ -9,6 +9,7 @@ import groundlink
 from groundlink.app.cli import options as opt
 from groundlink.app.cli.output import finish, inert, say, show_rows
 from groundlink.core.errors import UsageError, one_of
+from groundlink.core.limits import SQL_GIGABYTES
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -26,6 +27,9 @@ def sql(
         str | None, Option(help="table, csv or json; with --out also parquet, geojson or gpkg.")
     ] = None,
     out: Annotated[str | None, Option(help="A file to write. Its suffix names the format.")] = None,
+    gigabytes: Annotated[
+        float, Option(help="The most memory for the query's work, and for its result.")
+    ] = SQL_GIGABYTES,
     snapshot: opt.Snapshot = None,
     as_json: opt.Json = False,
 ) -> None:
@@ -36,7 +40,7 @@ def sql(
     format = format and one_of(format, ("table", *FORMATS), "format")
     if not out and format not in (None, "table", "csv", "json"):
         raise UsageError(f"{format} cannot be printed. Name a file with --out.")
-    rows = Exporting(store).sql(query, snapshot=snapshot)
+    rows = Exporting(store).sql(query, gigabytes=gigabytes, snapshot=snapshot)
     if out:
         require_outside(store, out)
         write_table(rows, out, format)

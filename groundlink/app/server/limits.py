@@ -10,6 +10,7 @@ TEXT_CHARACTERS = 20_000  # Of SQL, a condition, words or a note.
 SQL_SECONDS = 10.0
 SQL_ROWS = 10_000
 SQL_BYTES = 32 << 20
+SQL_GIGABYTES = 1.5  # Of working memory, which the queries in progress share.
 
 HITS = 500
 QUERY_PIXELS = 100_000_000  # Of an uploaded scene: about a hundred windows to encode.

@@ -33,11 +33,12 @@ class Statement(Strict):
 
 @router.post("/sql")
 def sql(store: Store, statement: Statement) -> Response:
-    """Read-only SQL: `columns` and `rows`, or CSV. At most 10 s, 10,000 rows and 32 MiB."""
+    """Read-only SQL: `columns` and `rows`, or CSV. At most 10 s, 1.5 GB, 10,000 rows, 32 MiB."""
     rows = store.sql(
         statement.query,
         seconds=limits.SQL_SECONDS,
         most_rows=limits.SQL_ROWS,
+        gigabytes=limits.SQL_GIGABYTES,
         snapshot=statement.snapshot,
     )
     if rows.nbytes > limits.SQL_BYTES:

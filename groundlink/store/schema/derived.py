@@ -91,6 +91,25 @@ TABLES = (
     ),
 )
 
+# Each member once, with the bundles that use it. Scenes and segments serve many, so this is the
+# form to join other things to.
+_MEMBERS = """
+    select modality, member, coalesce(s.asset, member) as asset, used_by
+    from (
+        select modality, member, list(bundle) as used_by from (
+            select id as bundle, unnest([
+                {'modality': 'satellite', 'member': scene},
+                {'modality': 'photo', 'member': photo},
+                {'modality': 'audio', 'member': case when has_audio then segment end},
+                {'modality': 'video', 'member': case when has_video then segment end},
+                {'modality': 'text', 'member': post}
+            ], recursive := true)
+            from bundle_parts
+        ) where member is not null group by all
+    )
+    left join _segments s on s.id = member and modality in ('audio', 'video')
+"""
+
 VIEWS = {
     "segments": """
         select s.id, s.asset, a.event, a.split, s.start_s, s.end_s, a.has_audio, a.has_video,
@@ -172,45 +191,45 @@ VIEWS = {
         left join usable y on y.asset = b.asset and y.task = 'type'
         left join usable v on v.asset = b.asset and v.task = 'severity'
     """,
-    "bundle_members": """
-        with members as (
-            select id as bundle, unnest([
-                {'modality': 'satellite', 'member': scene},
-                {'modality': 'photo', 'member': photo},
-                {'modality': 'audio', 'member': case when has_audio then segment end},
-                {'modality': 'video', 'member': case when has_video then segment end},
-                {'modality': 'text', 'member': post}
-            ], recursive := true)
-            from bundle_parts
-        )
-        select bundle, modality, member, coalesce(s.asset, member) as asset,
-               count(*) over (partition by modality, member) as uses
-        from members
-        left join _segments s on s.id = member and modality in ('audio', 'video')
-        where member is not null
+    "bundle_members": f"""
+        select unnest(used_by) as bundle, modality, member, asset, len(used_by) as uses
+        from ({_MEMBERS})
     """,
     "split_rule": "select * exclude (name) from _split_rule",
     "spaces": "select * from _spaces",
     "runs": "select * exclude (assets) from _runs",
     "run_assets": "select id as run, unnest(assets) as asset from _runs",
-    "provenance": """
-        with usable as materialized (from usable_labels)
-        select m.bundle, m.modality, m.member, m.asset, m.uses, a.event, a.split, a.kind,
+    "provenance": f"""
+        with usable as materialized (from usable_labels),
+        encoded as materialized (select id, modality, encoder, revision from features),
+        -- An ordered aggregate is slow, so it is left to the members that need one.
+        least as materialized (
+            select id, modality, min(encoder) as encoder, min(revision) as revision,
+                   min(encoder) != max(encoder) or min(revision) != max(revision) as several
+            from encoded group by all
+        ),
+        encoders as (
+            select id, modality, encoder, revision from least where several is not true
+            union all
+            select id, modality, string_agg(encoder, ', ' order by encoder, revision),
+                   string_agg(revision, ', ' order by encoder, revision)
+            from (
+                select distinct * from encoded
+                semi join (from least where several) using (id, modality)
+            ) group by all
+        )
+        select unnest(m.used_by) as bundle, m.modality, m.member, m.asset,
+               len(m.used_by) as uses, a.event, a.split, a.kind,
                a.source, a.source_group, a.licence, a.path, a.sha256, a.captured_at,
                a.ingested_at, y.label as type, v.label as severity,
                coalesce(v.route, y.route) as label_route,
                y.route as type_route, y.labelled_by as type_by, y.labelled_at as type_at,
                v.route as severity_route, v.labelled_by as severity_by,
                v.labelled_at as severity_at, f.encoder, f.revision
-        from bundle_members m
+        from ({_MEMBERS}) m
         join assets a on a.id = m.asset
         left join usable y on y.asset = m.asset and y.task = 'type'
         left join usable v on v.asset = m.asset and v.task = 'severity'
-        left join (
-            select id, modality, string_agg(encoder, ', ' order by encoder) as encoder,
-                   string_agg(revision, ', ' order by encoder) as revision
-            from (select distinct id, modality, encoder, revision from features)
-            group by all
-        ) f on f.id = m.member and f.modality = m.modality
+        left join encoders f on f.id = m.member and f.modality = m.modality
     """,
 }
