@@ -35,7 +35,6 @@ class Hardware:
     cores: int  # That this process may use.
     cpu_features: list[str]
     gpus: list[str]
-    device: str  # What `auto` means.
 
 
 @dataclass(frozen=True)
@@ -113,7 +112,7 @@ def doctor() -> Diagnosis:
 def _hardware() -> Hardware:
     import torch
 
-    from groundlink.encoders.devices import choose_device, core_count, gpu_count
+    from groundlink.encoders.devices import core_count, gpu_count
 
     cpu = torch.cpu.get_capabilities()
     cards = (torch.cuda.get_device_properties(index) for index in range(gpu_count()))
@@ -122,7 +121,6 @@ def _hardware() -> Hardware:
         core_count(),
         [feature for feature in _CPU_FEATURES if cpu.get(feature)],
         [f"{card.name} ({card.total_memory / 1e9:.0f} GB)" for card in cards],
-        choose_device("auto"),
     )
 
 

@@ -33,7 +33,7 @@ def encoder_model(spec: EncoderSpec, *companions: str) -> HubModel:
 def hub_folder() -> Path:
     from huggingface_hub import constants
 
-    return Path(constants.HF_HUB_CACHE)
+    return Path(constants.HF_HUB_CACHE).absolute()
 
 
 def missing_files(model: HubModel) -> list[str]:

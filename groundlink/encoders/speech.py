@@ -17,9 +17,9 @@ import numpy as np
 
 from groundlink.core.errors import ModelError, UsageError
 from groundlink.core.records import Interval
-from groundlink.encoders.devices import place
+from groundlink.encoders.devices import choose_device
 from groundlink.encoders.hub import model_folder
-from groundlink.encoders.models.whisper import WHISPER_BASE, WINDOW_SECONDS
+from groundlink.encoders.models.whisper import WINDOW_SECONDS
 from groundlink.encoders.published import SPEECH_MODELS
 from groundlink.encoders.spec import SAMPLE_RATE
 from groundlink.media.captions import Cue
@@ -83,7 +83,7 @@ def listen(waveform: np.ndarray, model: str, language: str | None, device: str) 
         return Heard([], voices[0].start - _MARGIN)
     start, end = voices[0].start, _pause_to_stop_at(voices, length, more_follows)
     speech = waveform[round(start * SAMPLE_RATE) : round(end * SAMPLE_RATE)]
-    found = _whisper(model, place(WHISPER_BASE, "fp32", device)[1]).cues(speech, language)
+    found = _whisper(model, choose_device(device)).cues(speech, language)
     cues = [Cue(start + cue.start, min(end, start + cue.end), cue.text) for cue in found]
     if cues and start + _LEAST_PROGRESS < cues[-1].end < end - _LEAST_PROGRESS:
         end = cues[-1].end  # Whisper leaves out a sentence that it does not hear to its end.

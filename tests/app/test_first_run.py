@@ -95,7 +95,7 @@ def test_doctor_finds_this_installation_sound(hub):
     found = json.loads(done.stdout)
     assert (found["failed"], done.exit_code) == ([], 0)
     assert {"torch", "onnxruntime"} < {library["name"] for library in found["libraries"]}
-    assert found["placements"][0]["device"] == found["hardware"]["device"]
+    assert (found["placements"][0]["precision"] == "int8") == (not found["hardware"]["gpus"])
     assert "groundlink models fetch" in found["notes"][0]
     assert found["folders"][0]["path"] == str(hub) and not hub.exists()
 

@@ -1,12 +1,14 @@
 import subprocess
 import sys
 
+import huggingface_hub.constants
 import pytest
 import timm
 import torch
 from torch.nn import functional
 
 from groundlink.core.errors import ModelError, UsageError
+from groundlink.imagery.networks import backbones
 from groundlink.imagery.networks.backbones import Swin
 from groundlink.imagery.networks.ddlnet import _stretch
 from groundlink.imagery.networks.registry import build_network, describe_networks, list_networks
@@ -93,15 +95,13 @@ def test_paper_sizes_have_their_authors_parameter_counts(described):
 
 
 @pytest.mark.parametrize("name", list_networks())
-def test_weights_that_cannot_be_fetched_are_an_error(name, described, monkeypatch):
-    def offline(*_, **__):
-        raise ConnectionError
-
-    monkeypatch.setattr(timm.models._hub, "hf_hub_download", offline)
+def test_weights_that_cannot_be_fetched_are_an_error(name, described, monkeypatch, tmp_path):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     if "from random weights" in described[name].summary:
         build_network(name, CLASSES)
     else:
-        with pytest.raises(ModelError, match="hf download timm/"):
+        with pytest.raises(ModelError, match="groundlink models fetch"):
             build_network(name, CLASSES)
 
 
@@ -117,7 +117,7 @@ def test_swin_takes_timms_weights(monkeypatch):
     theirs = timm.create_model(
         "swin_tiny_patch4_window7_224", features_only=True, out_indices=(0, 1), img_size=112
     )
-    monkeypatch.setattr(timm, "create_model", lambda *_, **__: theirs)
+    monkeypatch.setattr(backbones, "timm_backbone", lambda *_: theirs)
     image = torch.randn(1, 3, 112, 112)  # Whole windows, on which the two libraries agree.
     with torch.no_grad():
         found, expected = Swin((2, 2), pretrained=True).eval()(image), theirs.eval()(image)
