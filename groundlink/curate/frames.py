@@ -24,7 +24,8 @@ from groundlink.encoders.pipeline import Item, encode_items, resolve_precision
 from groundlink.encoders.spec import EncoderSpec
 from groundlink.store.locator import Locator
 from groundlink.store.store import Store
-from groundlink.store.vectors import read_vectors
+from groundlink.store.tables import values_in
+from groundlink.store.vectors import feature_rows, read_vectors
 
 Key = tuple[str, str]  # Content and part.
 
@@ -34,7 +35,7 @@ _UNENCODED = """
     anti join (
         select content, part from _features where space = $1 and $2 in ('auto', precision)
     ) f on f.content = s.sha256 and f.part = s.part
-    where s.has_video and a.duration > $3
+    where s.has_video
     order by s.sha256, s.part, a.linked, a.id
 """
 
@@ -79,21 +80,15 @@ class CachedEncoder:
         if not vectors:
             return
         precision = resolve_precision(self.spec, self.precision, self.device)
-        made_by = {"space": self.spec.space, "precision": precision}
         contents = {content for content, _ in vectors}
         with self.store.commit("encode") as commit:
             live: set[str] = set()
             for column in ("sha256", "text_sha256"):
                 holders = commit.base.read("assets", [column], matching=(column, contents))
                 live.update(holders[column].to_pylist())
-            commit.put(
-                "features",
-                [
-                    made_by | {"content": content, "part": part, "vector": vector}
-                    for (content, part), vector in vectors.items()
-                    if content in live
-                ],
-            )
+            keys = [key for key in vectors if key[0] in live]
+            rows = feature_rows(self.spec.space, precision, keys, [vectors[key] for key in keys])
+            commit.put("features", rows)
 
 
 def pool_frames(encoder: CachedEncoder) -> int:
@@ -101,9 +96,18 @@ def pool_frames(encoder: CachedEncoder) -> int:
 
     One whose frames cannot all be read gets none here: `fill_cache` tries it and says why.
     """
-    parameters = [encoder.spec.space, encoder.precision, SHORT_CLIP_WINDOWS * WINDOW_SECONDS]
+    snapshot = encoder.store.snapshot()
+    columns = ["id", "sha256", "path", "linked", "has_video"]
+    long = snapshot.read(
+        "assets", columns, where=f"duration > {SHORT_CLIP_WINDOWS * WINDOW_SECONDS}"
+    )
+    if len(long) == 0:
+        return 0
+    columns = ["content", "part", "space", "precision"]
+    cached = snapshot.read("features", columns, matching=("content", values_in(long, ["sha256"])))
+    scope = snapshot.narrowed(assets=long, features=cached)
     by_video: dict[str, list[Row]] = defaultdict(list)
-    for segment in encoder.store.snapshot().query(_UNENCODED, parameters).to_pylist():
+    for segment in scope.query(_UNENCODED, [encoder.spec.space, encoder.precision]).to_pylist():
         by_video[segment["sha256"]].append(segment)
     count = 0
     for sha256, segments in by_video.items():

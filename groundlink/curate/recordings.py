@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import astuple, dataclass
 
 import numpy as np
-import pyarrow as pa
+import pyarrow.compute as pc
 
 from groundlink.core.errors import EvidenceError
 from groundlink.core.records import Failure, Interval
 from groundlink.curate.choices import Choices
 from groundlink.curate.frames import CachedEncoder
 from groundlink.curate.relevance import either, event_queries, score_pictures, score_words
-from groundlink.curate.segments import Row, every_window, segment_rows
+from groundlink.curate.segments import IS_RECORDING, Row, every_window, segment_rows
 from groundlink.curate.selection import (
     SHORT_CLIP_WINDOWS,
     Choice,
@@ -23,8 +23,12 @@ from groundlink.curate.selection import (
 )
 from groundlink.encoders.pipeline import Item
 from groundlink.encoders.spec import fingerprint
+from groundlink.store.marks import Mark, changed_assets, leave_mark, read_mark
 from groundlink.store.snapshot import Snapshot
 from groundlink.store.store import Store
+from groundlink.store.tables import values_in
+
+_GENERAL_TABLES = ("events", "segment_choices")  # A change to these may bear on any recording.
 
 
 @dataclass(frozen=True)
@@ -80,11 +84,14 @@ def curate_recordings(
 ) -> SegmentReport:
     """Select the segments of these recordings, or of all, unless nothing has changed for them."""
     snapshot = store.snapshot()
-    digests = {r["asset"]: r["digest"] for r in snapshot.read("selections").to_pylist()}
-    stored = _stored_segments(snapshot, ids)
+    name = f"segment-{fingerprint(pictures.spec.space, words.spec.space)}"
+    due = _due(snapshot, read_mark(snapshot, name)) if ids is None else ids
+    selections = snapshot.read("selections", matching=None if due is None else ("asset", due))
+    digests = {r["asset"]: r["digest"] for r in selections.to_pylist()}
+    stored = _stored_segments(snapshot, due)
     whole: dict[str, list[Row]] = {}
-    changed, failed = 0, []
-    for plan in _plans(snapshot, ids, pictures, words):
+    changed, failed = 0, {}
+    for plan in _plans(snapshot, due, pictures, words):
         id_ = plan.recording["id"]
         if not (plan.pictures or plan.words):
             rows = every_window(plan.recording, plan.choice.window_seconds)
@@ -95,9 +102,20 @@ def curate_recordings(
                 rows, selection = _select(plan)
                 changed += _save(store, {id_: rows}, [selection])
             except EvidenceError as error:
-                failed.append(Failure(error.source, error.reason))
+                failed[id_] = Failure(error.source, error.reason)
     changed += _save(store, whole, []) if whole else 0
-    return _report(store.snapshot(), ids, changed, failed)
+    if ids is None:
+        leave_mark(snapshot, name, left=sorted(failed))
+    return _report(store.snapshot(), ids, changed, list(failed.values()))
+
+
+def _due(snapshot: Snapshot, mark: Mark | None) -> set[str] | None:
+    """The assets whose plan may have changed since the mark. None stands for all."""
+    if mark is None or any(snapshot.changes(t, mark.snapshot) for t in _GENERAL_TABLES):
+        return None
+    ids = changed_assets(snapshot, mark)
+    selected = values_in(snapshot.changes("selections", mark.snapshot), ["asset"])
+    return None if ids is None else {*ids, *selected, *mark.facts["left"]}
 
 
 def _plans(
@@ -108,7 +126,7 @@ def _plans(
     recordings = snapshot.read(
         "assets",
         ["id", "event", "sha256", "path", "linked", "duration", "has_video"],
-        where="kind in ('video', 'audio')",
+        where=IS_RECORDING,
         matching=None if ids is None else ("id", ids),
     )
     passages: dict[str, list[Row]] = defaultdict(list)
@@ -187,23 +205,22 @@ def _save(store: Store, segments: dict[str, list[Row]], selections: Sequence[Row
 def _report(
     snapshot: Snapshot, ids: Collection[str] | None, changed: int, failed: list[Failure]
 ) -> SegmentReport:
-    named = pa.table({"id": pa.array(list(ids or ()), pa.string())})
-    rows = snapshot.query(
+    columns, matching = ["id", "kind", "sha256", "duration"], None if ids is None else ("id", ids)
+    recordings = snapshot.read("assets", columns, where=IS_RECORDING, matching=matching)
+    rows = snapshot.narrowed(assets=recordings).query(
         """
         select * exclude (event, kind), repeated_s + off_topic_s + over_limit_s as left_out_s
-        from recordings where $1 or id in (from named) order by left_out_s desc, id
-        """,
-        [ids is None],
-        named=named,
-    ).to_pylist()
-    left_out = [row.pop("left_out_s") for row in rows]
+        from recordings order by left_out_s desc, id
+        """
+    )
+    shortened = rows.filter(pc.field("left_out_s") != 0).drop_columns("left_out_s")
     return SegmentReport(
         recordings=len(rows),
         changed=changed,
-        segments=sum(row["segments"] for row in rows),
-        kept_s=round(sum(row["kept_s"] for row in rows), 3),
-        left_out_s=round(sum(left_out), 3),
-        shortened=[Shortened(**row) for row, lost in zip(rows, left_out, strict=True) if lost],
+        segments=sum(rows["segments"].to_pylist()),
+        kept_s=round(sum(rows["kept_s"].to_pylist()), 3),
+        left_out_s=round(sum(rows["left_out_s"].to_pylist()), 3),
+        shortened=[Shortened(**row) for row in shortened.to_pylist()],
         failed=failed,
         snapshot=snapshot.number,
     )

@@ -2,18 +2,18 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from groundlink.core.errors import EvidenceError, ModelError, UsageError, one_of
 from groundlink.core.features import Space, Spaces
 from groundlink.core.progress import progress
 from groundlink.core.records import MODALITIES, Failure, Modality
+from groundlink.encoders.backlog import HASHES, Backlog, Need
 from groundlink.encoders.models.texture import TEXTURE
 from groundlink.encoders.pipeline import Item, encode_items, resolve_precision
 from groundlink.encoders.registry import DEFAULT_ENCODERS, EncoderSpec, get_encoder
@@ -21,31 +21,15 @@ from groundlink.store.commit import Commit
 from groundlink.store.locator import Locator
 from groundlink.store.snapshot import Snapshot
 from groundlink.store.store import Store
+from groundlink.store.tables import values_in
+from groundlink.store.vectors import feature_rows
 
 Input = dict[str, Any]
 
 # A job that is stopped loses at most this much work.
 COMMIT_SECONDS = 10.0
 
-_INPUTS = """
-    select content, part, arg_min(modality, id) as modality, min(id) as id,
-           arg_min(asset, id) as asset,
-           arg_min({'path': file, 'linked': linked, 'text': text}, (linked, id)) as origin,
-           bool_or(cached) as cached
-    from (
-        select i.*, a.linked, c.content is not null as cached,
-               case when i.role = 'pre' then a.pre_path else a.path end as file,
-               case when i.role = 'text' and not cached then a.text end as text
-        from inputs i
-        join _assets a on a.id = i.asset
-        left join (
-            select distinct content, part from _features
-            where space = $2 and ($3 = 'auto' or precision = $3)
-        ) c on c.content = i.content and c.part = i.part
-        where i.modality in $1
-    )
-    group by content, part
-"""
+_INPUTS_AT_ONCE = 100_000
 
 
 @dataclass
@@ -124,8 +108,10 @@ def fill_cache(
     ]
     if "satellite" in encoders:
         jobs.append(_TextureJob(store, TEXTURE, ["satellite"], "auto", "cpu", EncodeReport()))
+    backlog = Backlog(store.snapshot(), [job.need for job in jobs])
     for job in jobs:
-        job.run()
+        job.run(backlog)
+    backlog.clear(but={content for job in jobs for content in job.left})
     report.seconds = time.perf_counter() - started
     report.snapshot = store.snapshot().number
     return report
@@ -144,38 +130,39 @@ class _Job:
         report: EncodeReport,
     ) -> None:
         self._store, self._spec, self._modalities, self._report = store, spec, modalities, report
-        self._wanted, self._device = precision.lower(), device
-        self._precision = resolve_precision(spec, self._wanted, device)
+        self.need, self._device = Need(modalities, spec.space, precision.lower()), device
+        self.left: set[str] = set()  # The contents that it tried and did not store.
+        self._precision = resolve_precision(spec, self.need.precision, device)
         self._done: list[tuple[Input, np.ndarray]] = []
         self._failed: list[tuple[Input, str]] = []
 
-    def run(self) -> None:
-        snapshot = self._store.snapshot()
-        parameters = [self._modalities, self._spec.space, self._wanted]
-        inputs = snapshot.query(f"{_INPUTS} order by asset, part, content", parameters)
-        if len(inputs) == 0:
+    def run(self, backlog: Backlog) -> None:
+        if not (total := backlog.total(self.need)):
             return
-        missing = inputs.filter(~pc.field("cached")).to_pylist()
-        self._report.cached += len(inputs) - len(missing)
-        located = list(self._locate(snapshot, missing))
-        missing, items = [entry for entry, _ in located], [item for _, item in located]
-        stream = encode_items(self._spec, items, precision=self._precision, device=self._device)
-        committed = time.monotonic()
+        missing = backlog.missing(self.need)
+        self._report.cached += total - len(missing)
         try:
-            with closing(stream), progress(f"Encoding with {self._spec.name}", len(items)) as step:
-                for batch in stream:
-                    self._done += zip(
-                        (missing[i] for i in batch.indices), batch.vectors, strict=True
-                    )
-                    self._failed += ((missing[i], why) for i, why in batch.failures.items())
-                    step(len(batch.indices) + len(batch.failures))
-                    if time.monotonic() - committed > COMMIT_SECONDS:
-                        self._commit()
-                        committed = time.monotonic()
+            with progress(f"Encoding with {self._spec.name}", len(missing)) as step:
+                for start in range(0, len(missing), _INPUTS_AT_ONCE):
+                    inputs = missing.slice(start, _INPUTS_AT_ONCE).to_pylist()
+                    self._encode(list(self._locate(backlog.snapshot, inputs)), step)
         except KeyboardInterrupt:
             self._commit()
             raise
         self._commit()
+
+    def _encode(self, located: list[tuple[Input, Item]], step: Callable[[int], None]) -> None:
+        inputs, items = [entry for entry, _ in located], [item for _, item in located]
+        stream = encode_items(self._spec, items, precision=self._precision, device=self._device)
+        committed = time.monotonic()
+        with closing(stream):
+            for batch in stream:
+                self._done += zip((inputs[i] for i in batch.indices), batch.vectors, strict=True)
+                self._failed += ((inputs[i], why) for i, why in batch.failures.items())
+                step(len(batch.indices) + len(batch.failures))
+                if time.monotonic() - committed > COMMIT_SECONDS:
+                    self._commit()
+                    committed = time.monotonic()
 
     def _locate(self, snapshot: Snapshot, inputs: list[Input]) -> Iterator[tuple[Input, Item]]:
         locator = Locator(snapshot)
@@ -196,12 +183,15 @@ class _Job:
             live = _live_contents(commit.base, [e for e, _ in (*self._done, *self._failed)])
             done = [(e, vector) for e, vector in self._done if e["content"] in live]
             failed = [(e, reason) for e, reason in self._failed if e["content"] in live]
-            commit.put("features", self._feature_rows(done))
+            keys, vectors = [(e["content"], e["part"]) for e, _ in done], [v for _, v in done]
+            commit.put("features", feature_rows(self._spec.space, self._precision, keys, vectors))
             commit.end("errors", [self._error_key(entry) for entry, _ in done])
             record_errors(
                 commit,
                 [self._error_key(e) | {"asset": e["asset"], "reason": why} for e, why in failed],
             )
+        self.left |= {e["content"] for e, _ in self._done} - live
+        self.left |= {e["content"] for e, _ in self._failed}
         self._report.encoded += len(done)
         self._report.by_modality.update(entry["modality"] for entry, _ in done)
         self._report.failed += [Failure(_source(entry), reason) for entry, reason in failed]
@@ -220,13 +210,6 @@ class _Job:
             ],
         )
 
-    def _feature_rows(self, done: Sequence[tuple[Input, np.ndarray]]) -> list[dict[str, Any]]:
-        made_by = {"space": self._spec.space, "precision": self._precision}
-        return [
-            made_by | {"content": entry["content"], "part": entry["part"], "vector": vector}
-            for entry, vector in done
-        ]
-
     def _error_key(self, entry: Input) -> dict[str, str]:
         return {"stage": f"encode {self._spec.name}", "source": _source(entry)}
 
@@ -238,6 +221,7 @@ class _TextureJob(_Job):
         return
 
     def _commit(self) -> None:
+        self.left |= {entry["content"] for entry, _ in self._failed}
         self._failed = []  # An unreadable scene is reported once, by that encoder.
         super()._commit()
 
@@ -260,6 +244,5 @@ def _source(entry: Input) -> str:
 
 def _live_contents(snapshot: Snapshot, inputs: Sequence[Input]) -> set[str]:
     """What these inputs' assets hold now: some may have been edited or withdrawn meanwhile."""
-    hashes = ["sha256", "pre_sha256", "text_sha256"]
-    assets = snapshot.read("assets", hashes, matching=("id", [entry["asset"] for entry in inputs]))
-    return {content for column in assets.columns for content in column.to_pylist()}
+    ids = [entry["asset"] for entry in inputs]
+    return values_in(snapshot.read("assets", HASHES, matching=("id", ids)), HASHES)

@@ -15,6 +15,8 @@ from groundlink.store.tables import values_in
 
 DIRECTORY = f"{CACHE}/marks"
 
+_ALWAYS_FEW, _ROWS_PER_CHANGE = 5000, 40
+
 
 @dataclass(frozen=True)
 class Mark:
@@ -38,15 +40,19 @@ def leave_mark(snapshot: Snapshot, name: str, **facts: Any) -> None:
         folder.publish(scratch, f"{DIRECTORY}/{name}.json")
 
 
-def changed_assets(snapshot: Snapshot, mark: Mark | None) -> set[str] | None:
-    """The ids of the assets whose rows or segments came, changed or went since the mark.
+def are_few(snapshot: Snapshot, changes: int) -> bool:
+    """Whether looking up this many changes is quicker than looking at everything."""
+    return changes <= _ALWAYS_FEW or changes * _ROWS_PER_CHANGE <= snapshot.count("assets")
 
-    None stands for all: with no mark, or with so many changes that lookups would be slower.
+
+def changed_assets(snapshot: Snapshot, mark: Mark | None) -> set[str] | None:
+    """The assets whose rows, parts or segments came, changed or went since the mark.
+
+    None stands for all of them: there is no mark, or the changes are many.
     """
     if mark is None:
         return None
     assets = snapshot.changes("assets", mark.snapshot, ["id", "parent"])
     segments = snapshot.changes("segments", mark.snapshot, ["asset"])
-    if len(assets) + len(segments) > max(5000, snapshot.count("assets") // 50):
-        return None
-    return values_in(assets, ["id", "parent"]) | values_in(segments, ["asset"])
+    ids = values_in(assets, ["id", "parent"]) | values_in(segments, ["asset"])
+    return ids if are_few(snapshot, len(ids)) else None

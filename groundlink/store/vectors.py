@@ -47,6 +47,21 @@ def matrix(column: pa.ChunkedArray, width: int) -> np.ndarray:
     return column.combine_chunks().flatten().to_numpy(zero_copy_only=False).reshape(-1, width)
 
 
+def feature_rows(
+    space: str, precision: str, keys: Sequence[tuple[str, str]], vectors: Sequence[np.ndarray]
+) -> pa.Table:
+    """Rows for the `features` table: a vector for each (content, part)."""
+    return pa.table(
+        {
+            "content": [content for content, _ in keys],
+            "part": [part for _, part in keys],
+            "space": pa.repeat(space, len(keys)),
+            "precision": pa.repeat(precision, len(keys)),
+            "vector": pa.array(vectors, pa.list_(pa.float32())),
+        }
+    )
+
+
 @dataclass(frozen=True)
 class Located:
     """Where rows find their vectors. Many may share one, as bundles share a scene."""
