@@ -129,10 +129,10 @@ def generated_store(bench: Bench, assets: int) -> Path:
 
 
 def copy_of(store: Path, to: Path) -> Path:
-    """A copy to write to, in place of any that is there. Lance never changes a table's data."""
+    """A copy to write to, in place of any there. Large files never change, so are linked."""
 
     def link_or_copy(source: str, target: str) -> None:
-        if source.endswith(".lance"):
+        if source.endswith(".lance") or Path(source).stat().st_size > 2**24:
             Path(target).hardlink_to(source)
         else:
             shutil.copy2(source, target)

@@ -17,6 +17,7 @@ from groundlink.api.reviewing import note_outdated_heads
 from groundlink.core.errors import NothingToTrainError, UsageError, one_of
 from groundlink.core.records import MODALITIES, ROUTES, SETTINGS, Failure
 from groundlink.curate.segments import cut_recordings
+from groundlink.store.marks import are_few
 
 if TYPE_CHECKING:
     from groundlink.curate.bundles import BundleReport
@@ -85,6 +86,9 @@ class Building(Learning):
             segmented = self._curate(None, encoders, precision, device)
             encoded = self.encode(encoders=encoders, precision=precision, device=device)
         bundled = self.bundle()
+        if not are_few(self._snapshot(), bundled.split):
+            # Splitting rewrote these rows. Seeing to them now keeps the next small build quick.
+            self.encode(encoders=encoders, precision=precision, device=device)
         trained = self._train_if_due(encoders, retrain)
         note_outdated_heads(self._snapshot())
         stages = (ingested, heard, segmented, encoded, bundled)

@@ -30,10 +30,7 @@ _MARK = "bundle"
 _IN_ITS_CELL = "o.id = b.anchor and (o.event, o.split) is not distinct from (b.event, b.split)"
 _LAPSED = f"select b.id from _bundles b anti join observations o on {_IN_ITS_CELL}"
 # A bundle's photo is always its anchor.
-_LOOSE = f"""
-    select *, row_number() over () - 1 as row
-    from (from observations o anti join _bundles b on {_IN_ITS_CELL} where o.kind in ?)
-"""
+_LOOSE = f"from observations o anti join _bundles b on {_IN_ITS_CELL} where o.kind in ?"
 _USES = """
     select o.event, o.split, o.kind, o.id, coalesce(u.uses, 0) as uses
     from observations o left join (
@@ -95,7 +92,8 @@ def _compose(snapshot: Snapshot, seed: int) -> _Plan:
     loose = scope.query(_LOOSE, [list(_COLUMN_OF)])
     shared = _shared(snapshot, loose, lapsed)
     new = [schema.empty_table()]
-    cells = loose.group_by(["event", "split"], use_threads=False).aggregate([("row", "list")])
+    numbered = loose.append_column("row", pa.arange(0, len(loose)))
+    cells = numbered.group_by(["event", "split"], use_threads=False).aggregate([("row", "list")])
     for event, split, rows in zip(*(column.to_pylist() for column in cells.columns), strict=True):
         bundles = _fill_cell(loose.take(rows).to_pylist(), shared[event, split], seed)
         new.append(pa.Table.from_pylist(list(bundles), schema))

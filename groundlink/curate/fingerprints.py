@@ -5,28 +5,26 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from groundlink.core.errors import EvidenceError, StoreError
+from groundlink.core.errors import EvidenceError
 from groundlink.core.progress import progress
 from groundlink.core.records import Failure
-from groundlink.curate.near_duplicates import READ_SIDE, SIDE, fingerprint
-from groundlink.store.folder import CACHE, Folder
+from groundlink.curate.near_duplicates import READ_SIDE, fingerprint
+from groundlink.curate.packs import FULL_PACK, Frames, Packs
 from groundlink.store.locator import Locator
 from groundlink.store.snapshot import Snapshot
 
-DIRECTORY = f"{CACHE}/fingerprints/grey-{SIDE}"
-
+_AT_ONCE = 500
 _FRAME_SECONDS = 0.1
 _MOST_FRAMES = 3600  # A longer video is sampled more thinly.
 _LEAST_CHANGE = 0.1  # Of a frame's contrast. A frame nearer to the last one kept adds nothing.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Picture:
     """An image, a window of one, or with a `duration` a whole video."""
 
@@ -37,43 +35,58 @@ class Picture:
     duration: float | None = field(default=None, compare=False)
 
     @property
-    def cache_name(self) -> str:
-        part = hashlib.sha256(self.part.encode()).hexdigest()[:16]
-        return f"{DIRECTORY}/{self.content[:2]}/{self.content}-{part}.npy"
+    def key(self) -> int:
+        """62 bits, which leaves room to add a frame's number."""
+        digest = hashlib.sha256(f"{self.content} {self.part}".encode()).digest()
+        return int.from_bytes(digest[:8]) >> 2
 
 
 def read_fingerprints(
-    snapshot: Snapshot, pictures: Sequence[Picture]
-) -> tuple[dict[Picture, np.ndarray], list[Failure]]:
-    """[frames, SIDE, SIDE] for each picture that can be read, decoding only the uncached."""
-    prints, failed = {}, []
-    for picture in pictures:
-        with suppress(OSError, ValueError, EOFError):  # Absent or damaged: it is made again.
-            prints[picture] = np.load(snapshot.folder.path(picture.cache_name))
-    missing = [picture for picture in pictures if picture not in prints]
-    locator = Locator(snapshot)
+    snapshot: Snapshot, pictures: Sequence[Picture], packs: Packs
+) -> tuple[Frames, np.ndarray, dict[Picture, Failure]]:
+    """The frames of the pictures that can be read, and the picture of each.
 
+    Only the uncached are decoded.
+    """
+    keys = np.fromiter((picture.key for picture in pictures), np.int64, len(pictures))
+    frames, owners = packs.pictures(keys)
+    missing = [pictures[i] for i in np.setdiff1d(np.arange(len(keys)), owners).tolist()]
+    if not missing:
+        return frames, owners, {}
+    failed = _make(Locator(snapshot), missing, packs)
+    return *packs.pictures(keys), failed
+
+
+def _make(locator: Locator, pictures: Sequence[Picture], packs: Packs) -> dict[Picture, Failure]:
     def make(picture: Picture) -> np.ndarray | Failure:
         try:
             path = locator.locate(picture.content, picture.path, picture.linked)
-            made = np.stack(list(_decode(path, picture)))
+            return np.stack(list(_decode(path, picture)))
         except EvidenceError as error:
             return Failure(picture.path, f"It was not compared with others: {error.reason}")
-        _keep(snapshot.folder, picture, made)
-        return made
 
+    failed, unsaved, frames = {}, [], 0
     pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
     try:
-        with progress("Fingerprinting", len(missing)) as advance:
-            for picture, made in zip(missing, pool.map(make, missing), strict=True):
-                if isinstance(made, Failure):
-                    failed.append(made)
-                else:
-                    prints[picture] = made
-                advance(1)
+        with progress("Fingerprinting", len(pictures)) as advance:
+            for start in range(0, len(pictures), _AT_ONCE):
+                some = pictures[start : start + _AT_ONCE]
+                locator.fetch(picture.content for picture in some if not picture.linked)
+                for picture, made in zip(some, pool.map(make, some), strict=True):
+                    if isinstance(made, Failure):
+                        failed[picture] = made
+                    else:
+                        unsaved.append((picture.key, picture.content, made))
+                        frames += len(made)
+                    if frames >= FULL_PACK:
+                        packs.add(unsaved)
+                        unsaved, frames = [], 0
+                    advance(1)
     finally:
         pool.shutdown(cancel_futures=True)
-    return prints, list(dict.fromkeys(failed))
+        if unsaved:
+            packs.add(unsaved)
+    return failed
 
 
 def _decode(path: Path, picture: Picture) -> Iterator[np.ndarray]:
@@ -91,11 +104,3 @@ def _decode(path: Path, picture: Picture) -> Iterator[np.ndarray]:
         if kept is None or (shown - kept).std() > _LEAST_CHANGE * shown.std():
             kept = shown.astype(np.float32)
             yield shown
-
-
-def _keep(folder: Folder, picture: Picture, prints: np.ndarray) -> None:
-    # A store on a read-only or full disk can still be audited.
-    with suppress(OSError, StoreError), folder.scratch() as scratch:
-        with scratch.open("wb") as file:
-            np.save(file, prints)
-        folder.publish(scratch, picture.cache_name)

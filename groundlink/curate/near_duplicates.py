@@ -6,13 +6,17 @@ aligned, which pictures that merely look alike never achieve.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from PIL import Image
 
 from groundlink.core.features import unit
+
+if TYPE_CHECKING:
+    import faiss
 
 SIDE = 48
 READ_SIDE = 4 * SIDE  # A picture decoded at this short side gives the same fingerprint.
@@ -28,6 +32,11 @@ _PANS = [((0.1, 1.1), (y, y + 1)) for y in (-0.1, 0, 0.1)] + [((0, 1), (0.1, 1.1
 _STRIPS = [((0, 1), (cut, 1 - cut))[::way] for cut in (0.12, 0.17) for way in (1, -1)]
 _EDGES = np.array([*product(_SPANS, _SPANS), ((0.1, 0.9),) * 2, *_PANS, *_STRIPS], np.float32)
 _SCALES, _SHIFTS = _EDGES[..., 1] - _EDGES[..., 0], (_EDGES.mean(axis=2) - 0.5) * SIDE
+# Each view, and then each undone: where the original lies about its copy.
+_BOTH_WAYS = (
+    np.concatenate([_SCALES, 1 / _SCALES[1:]]),
+    np.concatenate([_SHIFTS, -(_SHIFTS / _SCALES)[1:]]),
+)
 
 _FREQUENCIES = 7
 _NEIGHBOURS = 8
@@ -36,8 +45,24 @@ _LEAST_DETAIL = 0.8
 _LEAST_TEXTURED = 0.1
 _NOISE = 1.5  # In grey levels: fainter detail than this does not survive compression.
 _EXACT_LIMIT = 256
+_UNCOMPRESSED_LIMIT = 5000
 _PROBES = 8
+# Compressed shapes score lower, and a view undone is less exact, so a proposal needs this less.
+_SLACK = 0.1
 _BATCH = 512
+
+
+class Prints(Protocol):
+    """Fingerprints, which need not all be in memory."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
+
+
+class KeyedPrints(Prints, Protocol):
+    @property
+    def keys(self) -> np.ndarray: ...
 
 
 def fingerprint(image: Image.Image) -> np.ndarray:
@@ -46,7 +71,7 @@ def fingerprint(image: Image.Image) -> np.ndarray:
 
 
 def near_duplicate_pairs(
-    prints: np.ndarray, owners: np.ndarray | None = None, new: np.ndarray | None = None
+    prints: Prints, owners: np.ndarray | None = None, new: np.ndarray | None = None
 ) -> np.ndarray:
     """[pairs, 2] rows of `prints` that show one picture, the lower first.
 
@@ -73,67 +98,142 @@ def first_copies(prints: np.ndarray) -> np.ndarray:
     return first
 
 
+class ShapeIndex:
+    """The shapes of many pictures, at 20 bytes each, to which more can be added."""
+
+    def __init__(self, lists: "faiss.Index") -> None:
+        self._lists = lists
+
+    @classmethod
+    def adding(cls, index: "ShapeIndex | None", prints: KeyedPrints) -> "ShapeIndex":
+        shapes = _own_shapes(prints, np.arange(len(prints)))
+        index = index or cls(_trained(shapes, refined=False))
+        index._lists.add_with_ids(shapes, prints.keys)
+        return index
+
+    @classmethod
+    def from_bytes(cls, content: np.ndarray) -> "ShapeIndex":
+        import faiss
+
+        return cls(faiss.deserialize_index(content))
+
+    def to_bytes(self) -> np.ndarray:
+        import faiss
+
+        return faiss.serialize_index(self._lists)
+
+    def copies_of(self, prints: Prints, find: Callable[[np.ndarray], KeyedPrints]) -> np.ndarray:
+        """The keys of likely copies or originals of `prints`. `find` gives prints by their keys."""
+        found, forward = [np.empty(0, np.int64)], len(_EDGES)
+        for rows in _batches(np.arange(len(prints))):
+            ours = prints[rows]
+            shapes = _shapes(ours, *_BOTH_WAYS)
+            scores, nearest = self._lists.search(shapes.reshape(-1, shapes.shape[2]), _NEIGHBOURS)
+            asked, rank = np.nonzero((scores >= _LEAST_SHAPE - _SLACK) & (nearest >= 0))
+            (row, view), keys = np.divmod(asked, shapes.shape[1]), nearest[asked, rank]
+            likely = _likeliest(scores[asked, rank], row, keys, 2 * _NEIGHBOURS)
+            kept = find(np.unique(keys[likely]))
+            likely, by_key = likely[np.isin(keys[likely], kept.keys)], np.argsort(kept.keys)
+            for batch in _batches(likely):
+                one = ours[row[batch]]
+                other = kept[by_key[np.searchsorted(kept.keys, keys[batch], sorter=by_key)]]
+                undone = view[batch] >= forward
+                swap = undone[:, None, None]
+                originals, copies = np.where(swap, other, one), np.where(swap, one, other)
+                views = view[batch] - undone * (forward - 1)
+                # Only what is alike by its exact shape is worth aligning.
+                alike = np.flatnonzero(_likeness(originals, copies, views) >= _LEAST_SHAPE)
+                if len(alike):
+                    agreement = _agreement(originals[alike], copies[alike], views[alike])
+                    found.append(keys[batch[alike[agreement >= _LEAST_DETAIL - _SLACK]]])
+        return np.unique(np.concatenate(found))
+
+
 def _proposals(
-    prints: np.ndarray, owners: np.ndarray, originals: np.ndarray, copies: np.ndarray
+    prints: Prints, owners: np.ndarray, originals: np.ndarray, copies: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Batches of an original, a possible copy, and the view under which they are most alike."""
     if not (len(originals) and len(copies)):
         return
-    index = _Index(np.concatenate([_shapes(prints[rows], 1)[:, 0] for rows in _batches(copies)]))
+    search = _searcher(_own_shapes(prints, copies))
     for rows in _batches(originals):
-        shapes = _shapes(prints[rows], len(_EDGES))
-        scores, nearest = index.search(shapes.reshape(-1, shapes.shape[2]))
+        shapes = _shapes(prints[rows], _SCALES, _SHIFTS)
+        scores, nearest = search(shapes.reshape(-1, shapes.shape[2]))
         asked, rank = np.nonzero((scores >= _LEAST_SHAPE) & (nearest >= 0))
-        order = np.argsort(-scores[asked, rank], kind="stable")
-        asked, rank = asked[order], rank[order]
         original, copy = rows[asked // len(_EDGES)], copies[nearest[asked, rank]]
         apart = np.flatnonzero(owners[original] != owners[copy])
-        _, best = np.unique((original * len(prints) + owners[copy])[apart], return_index=True)
-        kept = np.sort(apart[best])
-        kept = kept[np.argsort(original[kept], kind="stable")]
-        place = np.arange(len(kept)) - np.searchsorted(original[kept], original[kept])
-        for batch in _batches(kept[place < _NEIGHBOURS]):
+        likely = _likeliest(
+            scores[asked, rank][apart], original[apart], owners[copy[apart]], _NEIGHBOURS
+        )
+        for batch in _batches(apart[likely]):
             yield original[batch], copy[batch], asked[batch] % len(_EDGES)
+
+
+def _likeliest(scores: np.ndarray, rows: np.ndarray, others: np.ndarray, most: int) -> np.ndarray:
+    """Positions of the best score of each pair, and of no more than `most` pairs for each row."""
+    order = np.argsort(-scores, kind="stable")
+    pairs = np.stack([rows, others], axis=1)[order]
+    kept = order[np.sort(np.unique(pairs, axis=0, return_index=True)[1])]
+    kept = kept[np.argsort(rows[kept], kind="stable")]
+    return kept[np.arange(len(kept)) - np.searchsorted(rows[kept], rows[kept]) < most]
 
 
 def _batches(rows: np.ndarray) -> Iterator[np.ndarray]:
     return (rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH))
 
 
-class _Index:
+def _searcher(shapes: np.ndarray) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
     """Inverted lists, so that a shape meets only those near it. A few shapes need none."""
+    if len(shapes) <= _EXACT_LIMIT:
+        rows = np.arange(len(shapes))
+        return lambda asked: (asked @ shapes.T, np.broadcast_to(rows, (len(asked), len(rows))))
+    lists = _trained(shapes, refined=True)
+    lists.add(shapes)
+    return lambda asked: lists.search(asked, 2 * _NEIGHBOURS)
 
-    def __init__(self, shapes: np.ndarray) -> None:
-        self._shapes, self._lists = shapes, None
-        if len(shapes) > _EXACT_LIMIT:
-            import faiss
 
-            recipe = f"IVF{2 * math.isqrt(len(shapes))},Flat"
-            self._lists = faiss.index_factory(shapes.shape[1], recipe, faiss.METRIC_INNER_PRODUCT)
-            self._lists.cp.min_points_per_centroid, self._lists.nprobe = 1, _PROBES
-            self._lists.train(shapes)
-            self._lists.add(shapes)
+def _trained(shapes: np.ndarray, refined: bool) -> "faiss.Index":
+    """Many shapes are compressed, and searched far sooner. `refined` keeps their scores exact."""
+    import faiss
 
-    def search(self, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if self._lists is not None:
-            return self._lists.search(shapes, 2 * _NEIGHBOURS)
-        scores = shapes @ self._shapes.T
-        return scores, np.broadcast_to(np.arange(len(self._shapes)), scores.shape)
+    count, dim = shapes.shape
+    codes = f"PQ{dim // 2}x4fs{',RFlat' * refined}" if count > _UNCOMPRESSED_LIMIT else "Flat"
+    cells = 2 * math.isqrt(count) if count > _EXACT_LIMIT else 1
+    index = faiss.index_factory(dim, f"IVF{cells},{codes}", faiss.METRIC_INNER_PRODUCT)
+    lists = faiss.extract_index_ivf(index)
+    lists.cp.min_points_per_centroid, lists.cp.max_points_per_centroid = 1, 40
+    lists.nprobe = _PROBES
+    index.train(shapes)
+    return index
 
 
 def _sampler(scale: np.ndarray, shift: np.ndarray) -> np.ndarray:
     """[n, inner, SIDE] matrices that read the inner pixels of a view along one axis."""
-    at = np.clip((SIDE - 1) / 2 + shift[:, None] + scale[:, None] * _OFFSETS, 0, SIDE - 1)
-    return np.maximum(0, 1 - np.abs(at[:, :, None] - np.arange(SIDE, dtype=np.float32)))
+    at = np.clip((SIDE - 1) / 2 + shift[..., None] + scale[..., None] * _OFFSETS, 0, SIDE - 1)
+    return np.maximum(0, 1 - np.abs(at[..., None] - np.arange(SIDE, dtype=np.float32)))
 
 
-def _shapes(prints: np.ndarray, views: int) -> np.ndarray:
-    """[n, views, dim] unit vectors: the lowest cosine frequencies of each view."""
+def _own_shapes(prints: Prints, rows: np.ndarray) -> np.ndarray:
+    whole = _SCALES[:1], _SHIFTS[:1]
+    return np.concatenate([_shapes(prints[some], *whole)[:, 0] for some in _batches(rows)])
+
+
+def _likeness(originals: np.ndarray, copies: np.ndarray, view: np.ndarray) -> np.ndarray:
+    """Of each original's shape under its view, and its copy's."""
+    seen = _shapes(originals, _SCALES[view, None], _SHIFTS[view, None])[:, 0]
+    return (seen * _own_shapes(copies, np.arange(len(copies)))).sum(axis=1)
+
+
+def _shapes(prints: np.ndarray, scales: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """[n, views, dim] unit vectors: the lowest cosine frequencies of each view.
+
+    The views are [views, 2] for all prints, or [n, views, 2].
+    """
     frequency = np.arange(_FREQUENCIES, dtype=np.float32)
     cosines = np.cos(np.pi * frequency[:, None] * (_OFFSETS / len(_OFFSETS) + 0.5))
-    across, down = (cosines @ _sampler(_SCALES[:views, i], _SHIFTS[:views, i]) for i in (0, 1))
+    across, down = (cosines @ _sampler(scales[..., i], shifts[..., i]) for i in (0, 1))
     terms = down @ _detail(prints, 1.0, 5.0)[:, None] @ across.mT
-    return unit(terms.reshape(len(prints), views, -1)[:, :, 1:])
+    return unit(terms.reshape(*terms.shape[:2], -1)[:, :, 1:])
 
 
 def _blur(images: np.ndarray, sigma: float) -> np.ndarray:

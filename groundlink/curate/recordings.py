@@ -113,7 +113,7 @@ def _due(snapshot: Snapshot, mark: Mark | None) -> set[str] | None:
     """The assets whose plan may have changed since the mark. None stands for all."""
     if mark is None or any(snapshot.changes(t, mark.snapshot) for t in _GENERAL_TABLES):
         return None
-    ids = changed_assets(snapshot, mark)
+    ids = changed_assets(snapshot, mark, f"{IS_RECORDING} or kind = 'transcript'")
     selected = values_in(snapshot.changes("selections", mark.snapshot), ["asset"])
     return None if ids is None else {*ids, *selected, *mark.facts["left"]}
 

@@ -10,18 +10,28 @@ import numpy as np
 
 from groundlink.core.geo import EARTH_RADIUS_KM
 from groundlink.core.records import Failure
+from groundlink.curate.fingerprints import Picture, read_fingerprints
+from groundlink.curate.near_duplicates import near_duplicate_pairs
+from groundlink.curate.packs import Packs
 from groundlink.curate.repeated_text import repeats
 from groundlink.curate.split_rules import SplitRule
 from groundlink.store.snapshot import Snapshot
 
 Asset = dict[str, Any]
 
+COLUMNS = (
+    *("id", "event", "kind", "split", "source_split", "split_route", "source_group", "parent"),
+    *("sha256", "part", "path", "pre_sha256", "pre_part", "pre_path", "linked", "duration"),
+    *("has_video", "text", "lon", "lat", "footprint"),
+)
 # A source's split counts with no event too: masks are learnt by it, and it holds once assigned.
-ASSETS = """
-    select id, event, kind, coalesce(split, case when event is null then source_split end) as split,
-           split_route, source_group, parent, sha256, part, path, pre_sha256, pre_part, pre_path,
-           linked, duration, has_video, text, lon, lat, footprint
-    from assets
+HAS_SPLIT = (
+    "(event is null and source_split is not null or event is not null and split is not null)"
+)
+ASSETS = f"""
+    select * exclude (source_split) replace (
+        case when event is null then source_split else split end as split
+    ) from (select {", ".join(COLUMNS)} from _assets) assets
 """
 RULE_KINDS = ("same_event", "same_place")
 
@@ -36,6 +46,14 @@ class Relation:
 
     kind: str
     assets: Sequence[str]
+
+
+def read_assets(snapshot: Snapshot, where: str, ids: Collection[str] | None = None) -> list[Asset]:
+    """Rows of `ASSETS`, in order. `where` is a condition on the stored table."""
+    rows = snapshot.read(
+        "assets", COLUMNS, where=where, matching=None if ids is None else ("id", ids)
+    )
+    return snapshot.narrowed(assets=rows).query(f"{ASSETS} order by id").to_pylist()
 
 
 def find_relations(
@@ -64,8 +82,10 @@ def rule_relations(assets: Sequence[Asset], rule: SplitRule) -> Iterator[Relatio
     if rule.by == "event":
         yield from _sharing((("same_event", a["event"]), a["id"]) for a in assets)
     elif rule.by == "place":
-        placed = (a for a in assets if a["lon"] is not None and a["lat"] is not None)
-        yield from _sharing((("same_place", _cell(a, rule.cell_km)), a["id"]) for a in placed)
+        placed = [a for a in assets if a["lon"] is not None and a["lat"] is not None]
+        lon, lat = (np.array([a[name] for a in placed], float) for name in ("lon", "lat"))
+        squares = zip(cells(lon, lat, rule.cell_km).tolist(), placed, strict=True)
+        yield from _sharing((("same_place", cell), a["id"]) for cell, a in squares)
 
 
 def connected(groups: Iterable[Sequence[str]]) -> list[list[str]]:
@@ -89,53 +109,58 @@ def _keys(asset: Asset) -> Iterator[tuple[str, str | None]]:
 
 
 def _sharing(keyed: Iterable[tuple[tuple[str, Any], str]]) -> Iterator[Relation]:
+    firsts: dict[str, dict[Any, str]] = defaultdict(dict)  # Most values have no second holder.
     holders = defaultdict(set)
-    for key, id_ in keyed:
-        if key[1] is not None:
-            holders[key].add(id_)
-    return (Relation(kind, sorted(ids)) for (kind, _), ids in holders.items() if len(ids) > 1)
+    for (kind, value), id_ in keyed:
+        if value is not None and (first := firsts[kind].setdefault(value, id_)) != id_:
+            holders[kind, value].update((first, id_))
+    return (Relation(kind, sorted(ids)) for (kind, _), ids in holders.items())
 
 
-def _cell(asset: Asset, side_km: float) -> tuple[int, int]:
-    """A square of a grid whose rows follow the parallels."""
+def cells(lon: np.ndarray, lat: np.ndarray, side_km: float) -> np.ndarray:
+    """Numbers for the squares of a grid whose rows follow the parallels."""
     degrees = math.degrees(side_km / EARTH_RADIUS_KM)
-    row = math.floor(asset["lat"] / degrees)
-    shrinking = math.cos(math.radians((row + 0.5) * degrees))
-    return row, math.floor(asset["lon"] * shrinking / degrees)
+    row = np.floor(lat / degrees)
+    shrinking = np.cos(np.radians((row + 0.5) * degrees))
+    return row.astype(np.int64) * 2**32 + np.floor(lon * shrinking / degrees).astype(np.int64)
 
 
-def _copies(
-    snapshot: Snapshot, assets: Sequence[Asset], new: Collection[str] | None
-) -> tuple[list[Relation], list[Failure]]:
-    from groundlink.curate.fingerprints import Picture, read_fingerprints
-    from groundlink.curate.near_duplicates import near_duplicate_pairs
-
+def pictures_of(assets: Iterable[Asset]) -> dict[Picture, list[str]]:
+    """Each picture or video, with the assets that hold it."""
     holders: dict[Picture, list[str]] = defaultdict(list)
     for a in assets:
         if a["kind"] in ("photo", "satellite") or a["has_video"]:
             duration = a["duration"] or 0.0 if a["has_video"] else None
             holders[Picture(a["sha256"], a["part"], a["path"], a["linked"], duration)] += [a["id"]]
         if a["pre_sha256"]:
-            holders[Picture(a["pre_sha256"], a["pre_part"], a["pre_path"], a["linked"])] += [
-                a["id"]
-            ]
-    fresh = {p for p, ids in holders.items() if new is None or any(id_ in new for id_ in ids)}
-    if not fresh or len(holders) < 2:
+            pre = Picture(a["pre_sha256"], a["pre_part"], a["pre_path"], a["linked"])
+            holders[pre] += [a["id"]]
+    return holders
+
+
+def _copies(
+    snapshot: Snapshot, assets: Sequence[Asset], new: Collection[str] | None
+) -> tuple[list[Relation], list[Failure]]:
+    holders = pictures_of(assets)
+    fresh = np.array([new is None or any(id_ in new for id_ in ids) for ids in holders.values()])
+    if not fresh.any() or len(holders) < 2:
         return [], []
-    prints, failed = read_fingerprints(snapshot, list(holders))
-    pictures = [picture for picture in holders if picture in prints]
-    if not pictures:
-        return [], failed
-    owners = np.repeat(np.arange(len(pictures)), [len(prints[p]) for p in pictures])
-    is_new = np.array([picture in fresh for picture in pictures])[owners]
-    pairs = near_duplicate_pairs(np.concatenate([prints.pop(p) for p in pictures]), owners, is_new)
+    pictures = list(holders)
+    prints, owners, failed = read_fingerprints(snapshot, pictures, Packs(snapshot.folder))
+    pairs = near_duplicate_pairs(prints, owners, fresh[owners])
     relations = []
     for first, second in np.unique(owners[pairs], axis=0).tolist():
         one, other = pictures[first], pictures[second]
         kind = "near_duplicate" if one.duration is other.duration is None else "video_frame"
         if len(ids := sorted({*holders[one], *holders[other]})) > 1:
             relations.append(Relation(kind, ids))
-    return relations, failed
+    return relations, list(dict.fromkeys(failed.values()))
+
+
+def shapes_of(footprints: Sequence[str]) -> np.ndarray:
+    import shapely
+
+    return shapely.make_valid(shapely.from_wkt(np.array(footprints, object)))
 
 
 def _overlaps(assets: Sequence[Asset]) -> Iterator[Relation]:
@@ -149,7 +174,7 @@ def _overlaps(assets: Sequence[Asset]) -> Iterator[Relation]:
 
     ids = list(holders.values())
     yield from (Relation("overlapping_footprints", same) for same in ids if len(same) > 1)
-    shapes = shapely.make_valid(shapely.from_wkt(list(holders)))
+    shapes = shapes_of(list(holders))
     areas, tree = shapely.area(shapes), shapely.STRtree(shapes)
     for start in range(0, len(shapes), _FOOTPRINTS_AT_ONCE):
         pairs = tree.query(shapes[start : start + _FOOTPRINTS_AT_ONCE]) + np.array([[start], [0]])

@@ -1,5 +1,6 @@
 """Finding texts that repeat one another, as retweets do."""
 
+import hashlib
 import re
 import unicodedata
 from bisect import bisect_left
@@ -21,6 +22,13 @@ _BOILERPLATE_FILES = 20
 def gist(text: str) -> bytes:
     """A text without its case, punctuation, links, handles and retweet marks."""
     return "".join(_WORD.findall(_NOT_CONTENT.sub(" ", _folded(text)))).encode()
+
+
+def beginning(text: str | None) -> int | None:
+    """A number that texts which repeat one another share. None for one too short to count."""
+    if not text or len(said := gist(text)) < _LEAST_BYTES:
+        return None
+    return int.from_bytes(hashlib.sha256(said[:_LEAST_BYTES_OF_A_START]).digest()[:8], signed=True)
 
 
 def repeats(assets: Sequence[dict[str, Any]]) -> Iterator[list[str]]:

@@ -60,7 +60,7 @@ def cut_recordings(store: Store) -> None:
 
 
 def _uncut(snapshot: Snapshot) -> list[Row]:
-    ids = changed_assets(snapshot, read_mark(snapshot, _MARK))
+    ids = changed_assets(snapshot, read_mark(snapshot, _MARK), IS_RECORDING)
     columns, matching = ["id", "sha256", "duration"], None if ids is None else ("id", ids)
     recordings = snapshot.read("assets", columns, where=IS_RECORDING, matching=matching)
     if len(recordings) == 0:

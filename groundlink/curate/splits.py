@@ -6,27 +6,35 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from groundlink.core.errors import UsageError
 from groundlink.core.records import SPLITS, Failure, Split
+from groundlink.curate.kin import Kin
 from groundlink.curate.relations import (
     ASSETS,
+    HAS_SPLIT,
     RULE_KINDS,
     Asset,
     Relation,
     connected,
     find_relations,
+    read_assets,
     rule_relations,
 )
 from groundlink.curate.split_rules import SplitRule, read_rule
+from groundlink.store.commit import Commit
 from groundlink.store.snapshot import Snapshot
 from groundlink.store.store import Store
 
 SHARES: dict[Split, float] = {"train": 0.70, "val": 0.15, "test": 0.15}
 
 _ASSIGNED = f"{ASSETS} where coalesce(event, source_split) is not null order by id"
-_WAITING = "event is not null and split is null and split_route is null"
+_UNSPLIT = "event is not null and split is null"
+_WAITING = f"{_UNSPLIT} and split_route is null"
+_LEAST_INDEXED = 2000  # With fewer split assets than this, newcomers are compared with all.
+_ROWS_AT_ONCE = 100_000
 _TOO_LATE = (
     "and no asset ever changes its split. Ingest into a new store, without a split column, "
     "and run this `bundle` before `build`."
@@ -71,25 +79,59 @@ def split_newcomers(store: Store, seed: int, also: Sequence[Relation] = ()) -> S
     """Give a split to each assigned asset that has none. No other asset moves."""
     while True:
         snapshot = store.snapshot()
-        waiting = snapshot.read("assets", ["id", "added"], where=_WAITING).sort_by("id")
-        if len(waiting) == 0:
+        if not snapshot.count("assets", _WAITING):
             return SplitReport()
-        rule, assets = read_rule(snapshot), snapshot.query(_ASSIGNED).to_pylist()
+        waiting = snapshot.read("assets", ["id", "added"], where=_WAITING).sort_by("id")
+        rule, filled = read_rule(snapshot), _filled(snapshot)
+        assets, unread = _concerned(snapshot, rule, filled.total(), also)
         unsplit = {asset["id"] for asset in assets if not asset["split"]}
         relations, failed = find_relations(snapshot, assets, rule, unsplit)
-        decided = _decide(assets, [*relations, *also], _last_splits(snapshot, unsplit), rule, seed)
+        earlier = _last_splits(snapshot, unsplit)
+        decided = _decide(assets, [*relations, *also], earlier, filled, rule, seed)
+        del assets, relations  # A large store's take gigabytes.
         with store.commit("split") as commit:
             now = commit.base.read("assets", ["id", "added"], where=_WAITING)
             now = now.filter(pc.field("added") <= snapshot.number).sort_by("id")
             if now != waiting or read_rule(commit.base) != rule:
                 continue  # Another writer edited or split some of them meanwhile.
-            rows = commit.base.read("assets", matching=("id", decided)).to_pylist()
-            for row in rows:
-                row["split"] = decided[row["id"]]
-                row["split_route"] = "splitter" if row["split"] else "bridge"
-            commit.put("assets", rows)
+            _write(commit, decided)
+        if filled.total() + len(decided) >= _LEAST_INDEXED:
+            Kin(store.snapshot())  # So that the next newcomers do not pay for these.
         bridges = sorted(id_ for id_, split in decided.items() if split is None)
-        return SplitReport(len(decided) - len(bridges), bridges, failed)
+        return SplitReport(len(decided) - len(bridges), bridges, [*dict.fromkeys(unread + failed)])
+
+
+def _filled(snapshot: Snapshot) -> Counter[tuple[str | None, str, Split]]:
+    """How many assets of each event and kind each split has."""
+    counted = (
+        f"select event, kind, split, count(*) from ({ASSETS}) where split is not null group by all"
+    )
+    rows = zip(*snapshot.query(counted).to_pydict().values(), strict=True)
+    return Counter({(event, kind, split): count for event, kind, split, count in rows})
+
+
+def _concerned(
+    snapshot: Snapshot, rule: SplitRule, settled: int, also: Sequence[Relation]
+) -> tuple[list[Asset], list[Failure]]:
+    """The assigned assets that have no split, and all others that may bear on them."""
+    if settled < max(_LEAST_INDEXED, snapshot.count("assets", _UNSPLIT)):
+        return snapshot.query(_ASSIGNED).to_pylist(), []
+    unsplit, kin = read_assets(snapshot, _UNSPLIT), Kin(snapshot)
+    named = {id_ for relation in also for id_ in relation.assets}
+    others = [*kin.of(unsplit, rule), *(read_assets(snapshot, HAS_SPLIT, named) if named else ())]
+    by_id = {asset["id"]: asset for asset in (*unsplit, *others)}
+    return [by_id[id_] for id_ in sorted(by_id)], kin.failed
+
+
+def _write(commit: Commit, decided: Mapping[str, Split | None]) -> None:
+    ids = list(decided)
+    for start in range(0, len(ids), _ROWS_AT_ONCE):
+        rows = commit.base.read("assets", matching=("id", ids[start : start + _ROWS_AT_ONCE]))
+        splits = [decided[id_] for id_ in rows["id"].to_pylist()]
+        routes = ["splitter" if split else "bridge" for split in splits]
+        rows = rows.drop_columns(["split", "split_route"])
+        rows = rows.append_column("split", pa.array(splits, pa.string()))
+        commit.put("assets", rows.append_column("split_route", pa.array(routes, pa.string())))
 
 
 def _last_splits(snapshot: Snapshot, ids: Collection[str]) -> dict[str, Split]:
@@ -103,6 +145,7 @@ def _decide(
     assets: list[Asset],
     relations: Sequence[Relation],
     earlier: Mapping[str, Split],
+    sizes_so_far: Counter[tuple[str | None, str, Split]],
     rule: SplitRule,
     seed: int,
 ) -> dict[str, Split | None]:
@@ -129,18 +172,20 @@ def _decide(
     bridges |= {id_ for id_, asset in unsplit.items() if asset["split_route"]}
     links += [[id_ for id_ in members if id_ not in bridges] for members in by_rule]
 
-    def stratum(asset: Asset) -> tuple[str, ...]:
-        return () if rule.by == "event" else (asset["event"], asset["kind"])
+    def stratum(event: str | None, kind: str) -> tuple[str | None, ...]:
+        return () if rule.by == "event" else (event, kind)
 
     def turn(group: list[str]) -> tuple[bool, int, bytes]:
         """Those with no choice come first, then the largest, so that small ones can even out."""
         return not pulled(group), -len(group), seeded_order(seed, group[0])
 
-    filled = Counter((stratum(asset), asset["split"]) for asset in assets if asset["split"])
+    filled: Counter[Any] = Counter()
+    for (event, kind, part), size in sizes_so_far.items():
+        filled[stratum(event, kind), part] += size
     decided: dict[str, Split | None] = {}
     for group in sorted(connected(links), key=turn):
         newcomers = [id_ for id_ in group if not unsplit[id_]["split_route"]]
-        sizes = Counter(stratum(unsplit[id_]) for id_ in newcomers)
+        sizes = Counter(stratum(unsplit[id_]["event"], unsplit[id_]["kind"]) for id_ in newcomers)
         taken = pulled(group)
         split = None if len(taken) > 1 else taken.pop() if taken else _emptiest(sizes, filled)
         decided |= dict.fromkeys(newcomers, split)

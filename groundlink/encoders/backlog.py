@@ -51,7 +51,7 @@ class Backlog:
         self._name = f"encode-{fingerprint(*map(astuple, needs))}"
         self._totals: dict[str, int] = {}  # Of distinct inputs, by space.
         mark = read_mark(snapshot, self._name)
-        if mark and are_few(snapshot, len(contents := _doubtful(snapshot, mark))):
+        if mark and (contents := _doubtful(snapshot, mark)) is not None:
             self._totals = mark.facts["totals"]
             if not contents:
                 self._scope = None
@@ -73,7 +73,7 @@ class Backlog:
 
     def clear(self, but: Collection[str]) -> None:
         """Note that all is encoded but these contents, which the next run will try again."""
-        if self._scope is not None and are_few(self.snapshot, len(but)):
+        if are_few(self.snapshot, len(but)):
             leave_mark(self.snapshot, self._name, totals=self._totals, left=sorted(but))
 
 
@@ -81,14 +81,17 @@ def _count(snapshot: Snapshot, need: Need) -> int:
     return snapshot.query(_COUNT, [need.modalities])[0][0].as_py()
 
 
-def _doubtful(snapshot: Snapshot, mark: Mark) -> set[str]:
-    """The contents that were left over, or have gained or lost a holder."""
+def _doubtful(snapshot: Snapshot, mark: Mark) -> set[str] | None:
+    """The contents that were left over, or have gained or lost a holder; None if many."""
+    if not are_few(snapshot, len(snapshot.changes("assets", mark.snapshot, ["added"])) // 2):
+        return None
     assets = snapshot.changes("assets", mark.snapshot, _DECIDING)
     # An edit that leaves the inputs alone, such as a split, lists the same values twice.
     assets = assets.group_by(_DECIDING).aggregate([([], "count_all")])
     assets = assets.filter(pc.field("count_all") == 1)
     segments = snapshot.changes("segments", mark.snapshot, ["sha256"])
-    return {*mark.facts["left"], *values_in(assets, HASHES), *values_in(segments, ["sha256"])}
+    contents = {*mark.facts["left"], *values_in(assets, HASHES), *values_in(segments, ["sha256"])}
+    return contents if are_few(snapshot, len(contents)) else None
 
 
 def _holders(

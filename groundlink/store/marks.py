@@ -45,14 +45,14 @@ def are_few(snapshot: Snapshot, changes: int) -> bool:
     return changes <= _ALWAYS_FEW or changes * _ROWS_PER_CHANGE <= snapshot.count("assets")
 
 
-def changed_assets(snapshot: Snapshot, mark: Mark | None) -> set[str] | None:
+def changed_assets(snapshot: Snapshot, mark: Mark | None, where: str = "true") -> set[str] | None:
     """The assets whose rows, parts or segments came, changed or went since the mark.
 
     None stands for all of them: there is no mark, or the changes are many.
     """
     if mark is None:
         return None
-    assets = snapshot.changes("assets", mark.snapshot, ["id", "parent"])
+    assets = snapshot.changes("assets", mark.snapshot, ["id", "parent"], where)
     segments = snapshot.changes("segments", mark.snapshot, ["asset"])
     ids = values_in(assets, ["id", "parent"]) | values_in(segments, ["asset"])
     return ids if are_few(snapshot, len(ids)) else None

@@ -102,12 +102,16 @@ class Snapshot:
             return None
         return int(number)
 
-    def changes(self, table: str, since: int, columns: Sequence[str] | None = None) -> pa.Table:
+    def changes(
+        self, table: str, since: int, columns: Sequence[str] | None = None, where: str = "true"
+    ) -> pa.Table:
         """The rows that are in this snapshot or in the earlier one `since`, and not in both."""
         n = self.number
         came = f"added > {since} and added <= {n} and (ended is null or ended > {n})"
         went = f"added <= {since} and ended > {since} and ended <= {n}"
-        return self.history(table, columns, where=f"(({came}) or ({went})) and not withdrawn")
+        return self.history(
+            table, columns, where=f"(({came}) or ({went})) and not withdrawn and ({where})"
+        )
 
     def count(self, table: str, where: str = "true") -> int:
         def count() -> int:
