@@ -15,7 +15,7 @@ import transformers
 
 import groundlink as gl
 from groundlink.core.records import Interval
-from groundlink.encoders.models.ast import AST, Ast
+from groundlink.encoders.models.ast import Ast
 from groundlink.encoders.pipeline import Item
 from groundlink.encoders.registry import get_encoder
 from groundlink.media.audio import read_audio
@@ -101,7 +101,7 @@ def test_without_weights_nothing_stands_in(items, built, tmp_path, monkeypatch):
         built.encode(preset="paper")
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    with pytest.raises(gl.ModelError, match=f"hf download {AST.model}"):
+    with pytest.raises(gl.ModelError, match="groundlink models fetch ast"):
         encode(get_encoder("ast"), items["audio"])
     states = {encoder.name: encoder.weights for encoder in gl.describe_models()}
     assert (states["spixvit"], states["ast"]) == ("to add", "to download")
