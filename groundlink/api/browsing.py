@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from groundlink.core.errors import UsageError
 from groundlink.core.records import Interval
 from groundlink.ingest.names import is_media_name
 from groundlink.store.locator import Locator
+from groundlink.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from cachetools import LRUCache
@@ -30,6 +32,15 @@ _RENDITION_BYTES = 256 << 20
 LISTED = ("id", "kind", "event", "source", "licence", "text", "duration", "captured_at")
 _FILE = ("id", "kind", "path", "sha256", "part", "linked", "duration", "has_video", "has_audio")
 _PRE_FILE = ("pre_path", "pre_sha256", "pre_part")
+_PLACES = f"""
+    with located as materialized (
+        select id, kind, event, footprint, lon, lat
+        from _assets where lon is not null and ($1 is null or event = $1)
+    )
+    select id, kind, event, coalesce(footprint, format('POINT ({{}} {{}})', lon, lat)) as wkt,
+           (select count(*) from located) as total
+    from (from located order by hash(id) limit {MOST_PLACES}) order by hash(id)
+"""
 
 
 @dataclass(frozen=True)
@@ -145,31 +156,16 @@ class Browsing(Base):
 
     def coverage(self) -> Coverage:
         """How much evidence of each kind every event has, and when it was captured."""
-        snapshot = self._snapshot()
-        kinds = snapshot.query("""
-            select event, kind, count(*) as assets, count(lon) as located,
-                   count(captured_at) as dated
-            from _assets group by all order by all
-        """)
-        days = snapshot.query("""
-            select event, captured_at::date as day, count(*) as assets
-            from _assets where captured_at is not null group by all order by all
-        """)
-        return Coverage(kinds, days, snapshot.number)
+        catalogue = self._catalogue()
+        return catalogue.remembered("coverage", partial(_coverage, catalogue.snapshot))
 
     def places(self, event: str | None = None) -> Row:
         """Footprints and positions as GeoJSON. Of more than 5,000, a fixed sample of `total`."""
         import shapely
 
-        located = self._snapshot().query(
-            f"""
-            select id, kind, event, coalesce(footprint, format('POINT ({{}} {{}})', lon, lat)) wkt,
-                   count(*) over () as total
-            from _assets where lon is not null and ($1 is null or event = $1)
-            order by hash(id) limit {MOST_PLACES}
-            """,
-            [event],
-        )
+        catalogue = self._catalogue()
+        sample = partial(catalogue.snapshot.query, _PLACES, [event])
+        located = catalogue.remembered(("places", event), sample)
         shapes = shapely.from_wkt(located["wkt"].to_numpy())
         described = located.select(["id", "kind", "event"]).to_pylist()
         features = [
@@ -218,6 +214,19 @@ def require_page_size(limit: int) -> None:
 def inert_name(sha256: str, path: str) -> str:
     """A name for a copy of a file, under which it opens as media or not at all."""
     return sha256 + (Path(path).suffix.lower() if is_media_name(path) else "")
+
+
+def _coverage(snapshot: Snapshot) -> Coverage:
+    kinds = snapshot.query("""
+        select event, kind, count(*) as assets, count(lon) as located,
+               count(captured_at) as dated
+        from _assets group by all order by all
+    """)
+    days = snapshot.query("""
+        select event, captured_at::date as day, count(*) as assets
+        from _assets where captured_at is not null group by all order by all
+    """)
+    return Coverage(kinds, days, snapshot.number)
 
 
 def _locate(catalogue: Catalogue, row: Row) -> Path:

@@ -3,16 +3,16 @@
 import json
 import threading
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
 
 from groundlink.core.errors import UsageError
 from groundlink.core.records import Interval
@@ -24,7 +24,10 @@ FACETS = ("event", "kind", "source", "licence")
 CONDITION_SECONDS = 5.0
 
 _MOST_FACET_VALUES = 200
-_CONDITIONS_KEPT = 32
+_REMEMBERED_BYTES = 256 << 20
+_USUAL_BYTES = 4 << 20  # What an answer counts for, at least.
+
+_T = TypeVar("_T")
 
 
 class NotFoundError(UsageError):
@@ -61,8 +64,11 @@ class Catalogue:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        self._selections: LRUCache[str, np.ndarray] = LRUCache(_CONDITIONS_KEPT)
-        self._lock = threading.Lock()
+        answers: LRUCache[Hashable, Any] = LRUCache(
+            _REMEMBERED_BYTES, getsizeof=lambda kept: max(_USUAL_BYTES, getattr(kept, "nbytes", 0))
+        )
+        once = cached(answers, key=lambda name, _: name, condition=threading.Condition())
+        self._remembered = once(lambda _, make: make())
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -70,6 +76,11 @@ class Catalogue:
     def __contains__(self, id: str) -> bool:
         position = self.start_after(range(len(self)), id) - 1
         return position >= 0 and self._id_at(position) == id
+
+    def remembered(self, name: Hashable, make: Callable[[], _T]) -> _T:
+        """What `make` gave for this name before. Threads that ask together share one call."""
+        answer: _T = self._remembered(name, make)
+        return answer
 
     def position(self, id: str) -> int:
         if id not in self:
@@ -89,23 +100,23 @@ class Catalogue:
         """
         if not filters.where:
             return filters.condition
-        chosen = self._ids.take(np.asarray(self.select(filters.condition), int)).to_pylist()
+        chosen = self.ids_where(filters.condition).to_pylist()
         return f"id in (select unnest(from_json({literal(json.dumps(chosen))}, '[\"varchar\"]')))"
+
+    def ids_where(self, condition: str | None) -> pa.Array:
+        return self._ids if condition is None else self._ids.take(self.select(condition))
 
     def select(self, condition: str | None) -> np.ndarray | range:
         """The rising positions of the assets that meet a condition, within a time limit."""
         if condition is None:
             return range(len(self))
-        with self._lock:
-            positions = self._selections.get(condition)
-        if positions is None:
+
+        def find() -> np.ndarray:
             query = f"select id from assets where {condition}"
             found = self.snapshot.database.user_query(query, CONDITION_SECONDS)
-            chosen = pc.is_in(self._ids, found[0].cast(pa.string()).combine_chunks())
-            positions = np.flatnonzero(chosen)
-            with self._lock:
-                self._selections[condition] = positions
-        return positions
+            return np.flatnonzero(pc.is_in(self._ids, found[0].cast(pa.string()).combine_chunks()))
+
+        return self.remembered(("select", condition), find)
 
     def start_after(self, positions: np.ndarray | range, id: str | None) -> int:
         """Where in `positions` the ids above `id` begin."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from groundlink.api.base import At, StrPath
-from groundlink.api.browsing import Browsing
+from groundlink.api.browsing import LARGEST_PAGE, Browsing
 from groundlink.api.files import as_text, format_of, require_outside
 from groundlink.core.drafts import replacing
 from groundlink.core.errors import UsageError, one_of
@@ -64,10 +64,17 @@ class Reviewing(Browsing):
             raise UsageError(f"The limit is {limit}. Ask for at least 1.")
         catalogue = self._catalogue()
         at = catalogue.snapshot
-        chosen = at.database.assets_where((filters and catalogue.bounded(filters)) or "true")
-        doubts = self.doubts(task, snapshot=at.number).doubts if queue == "doubts" else None
-        items = read_queue(at, task, queue, chosen, doubts)
-        return ReviewQueue(items[:limit], len(items), classes_of(at, task), at.number)
+        condition = filters.condition if filters else None
+
+        def read() -> ReviewQueue:
+            chosen = None if condition is None else catalogue.ids_where(condition)
+            doubts = self.doubts(task, snapshot=at.number).doubts if queue == "doubts" else None
+            items, total = read_queue(at, task, queue, chosen, doubts, limit)
+            return ReviewQueue(items, total, classes_of(at, task), at.number)
+
+        if limit is None or limit > LARGEST_PAGE:
+            return read()
+        return catalogue.remembered(("review", task, queue, condition, limit), read)
 
     def review(self, decisions: Sequence[Decision], *, reviewer: str | None = None) -> ReviewReport:
         """Record a person's decisions. By default the reviewer is whoever is logged in."""

@@ -18,7 +18,7 @@ _MOST_NARROWED = 10_000  # For more assets than this, the whole tables are the q
 _NAMED = """
     select 'asset' as kind, id as asset from _assets where id = $1
     union all select 'asset', id from _assets where parent = $1
-    union all select 'file', id from _assets where $1 in (sha256, pre_sha256)
+    union all select 'file', id from _assets where length($1) = 64 and $1 in (sha256, pre_sha256)
     union all select 'segment', asset from segments where id = $1
     union all select 'map', a.id from maps m join _assets a on m.asset = coalesce(a.parent, a.id)
         where m.id = $1

@@ -29,10 +29,10 @@ _QUEUE = """
     standing as (select s.* from suggested s left join refused r using (id)
                  where not coalesce(list_contains(r.events, s.event), false))
     select id, s.event as suggestion, s.probability, s.basis,
-           coalesce(r.events, []) as rejected, count(*) over () as total
+           coalesce(r.events, []) as rejected
     from (select id from assets where {condition})
     left join standing s using (id) left join refused r using (id)
-    order by suggestion is null, s.probability desc nulls last, id limit ?
+    order by suggestion is null, s.probability desc nulls last, id
 """
 
 
@@ -42,6 +42,15 @@ class Queue:
     total: int
     unencoded: int  # Candidates that have no features yet, and so no suggestion.
     snapshot: int
+
+
+@dataclass(frozen=True)
+class _Line:
+    """All of a queue, from which its pages are cut."""
+
+    rows: pa.Table
+    unencoded: int
+    nbytes: int
 
 
 @dataclass(frozen=True)
@@ -57,18 +66,20 @@ class Triaging(Browsing, Searching, Events):
         """Unassigned assets, the surest `suggestion` first. A rejected one is never made again."""
         require_page_size(limit)
         catalogue = self._catalogue()
-        condition = f"event is null and {(filters and catalogue.bounded(filters)) or 'true'}"
-        suggested = self.suggest(where=condition)
-        queue = catalogue.snapshot.query(
-            _QUEUE.format(condition=condition),
-            [offset + limit],
-            suggested=pa.Table.from_pylist([vars(s) for s in suggested.suggestions], _SUGGESTED),
-        )
-        total, queue = queue["total"][0].as_py() if len(queue) else 0, queue[offset:]
+
+        def line_up() -> _Line:
+            condition = f"event is null and {(filters and catalogue.bounded(filters)) or 'true'}"
+            found = self.suggest(where=condition)
+            suggested = pa.Table.from_pylist([vars(s) for s in found.suggestions], _SUGGESTED)
+            rows = catalogue.snapshot.query(_QUEUE.format(condition=condition), suggested=suggested)
+            return _Line(rows, found.unencoded, rows.nbytes)
+
+        line = catalogue.remembered(("triage", filters and filters.condition), line_up)
+        queue = line.rows[offset : offset + limit]
         positions = [catalogue.position(id) for id in queue["id"].to_pylist()]
         listed = {row["id"]: row for row in catalogue.rows(positions, LISTED).to_pylist()}
-        assets = [listed[row["id"]] | row for row in queue.drop_columns("total").to_pylist()]
-        return Queue(assets, total, suggested.unencoded, catalogue.snapshot.number)
+        assets = [listed[row["id"]] | row for row in queue.to_pylist()]
+        return Queue(assets, len(line.rows), line.unencoded, catalogue.snapshot.number)
 
     def decide(self, *, accept: Pairs = (), reject: Pairs = (), undo: Pairs = ()) -> Decided:
         """File assets under events, reject events for them, or undo either. Each takes pairs."""

@@ -43,20 +43,29 @@ _QUEUE = f"""
         from ({STATES}) s join assets a on a.id = s.asset
         left join doubts d on d.asset = s.asset
         left join (select * from proposals where task = $1) p on p.asset = s.asset
-    )
-    select * from items where why is not null and asset in (select id from chosen)
-    order by {{order}}, asset
+    ), waiting as materialized (from items where why is not null and {{chosen}})
+    select *, (select count(*) from waiting) as total
+    from (from waiting order by {{order}}, asset limit $2) order by {{order}}, asset
 """
 
 
 def read_queue(
-    snapshot: Snapshot, task: str, queue: str, chosen: pa.Array, doubts: pa.Table | None = None
-) -> pa.Table:
-    """The `chosen` assets that are in a queue. That of "doubts" needs their scores."""
+    snapshot: Snapshot,
+    task: str,
+    queue: str,
+    chosen: pa.Array | None = None,
+    doubts: pa.Table | None = None,
+    limit: int | None = None,
+) -> tuple[pa.Table, int]:
+    """The first of the `chosen` assets that are in a queue, and how many there are in all.
+
+    The queue of "doubts" needs their scores.
+    """
     why, order = _QUEUES[queue]
-    return snapshot.query(
-        _QUEUE.format(why=why, order=order),
-        [task],
-        chosen=pa.table({"id": chosen}),
-        doubts=_NO_DOUBTS.empty_table() if doubts is None else doubts,
-    )
+    tables = {"doubts": _NO_DOUBTS.empty_table() if doubts is None else doubts}
+    if chosen is not None:
+        tables["chosen"] = pa.table({"id": chosen})
+    among = "true" if chosen is None else "asset in (select id from chosen)"
+    sql = _QUEUE.format(why=why, chosen=among, order=order)
+    items = snapshot.query(sql, [task, limit], **tables)
+    return items.drop_columns("total"), items["total"][0].as_py() if len(items) else 0

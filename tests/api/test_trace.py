@@ -16,10 +16,12 @@ def test_narrowing_changes_no_trace(built, monkeypatch, member):
 
 
 def test_a_model_label_is_traced_with_the_verdict_on_its_whole_lot(built):
-    photos = "select id as asset, sha256 from assets where kind = 'photo' and split = 'train'"
-    photos = built.sql(f"{photos} order by id").to_pylist()
+    photos = built.sql(
+        "select id as asset, sha256 from assets where kind = 'photo' and split = 'train'"
+    ).to_pylist()
     proposal = {"task": "severity", "label": "2", "confidence": 0.9, "passed": True, "panel": "p"}
     with built._store().commit("test") as commit:
+        commit.end("labels", commit.base.read("labels", ["asset"]))
         commit.put("proposals", [photo | proposal for photo in photos])
     built.audit_labels()
     sampled = built.sql("select asset from audit_items where sampled")[0].to_pylist()
