@@ -104,7 +104,7 @@ def test_without_weights_nothing_stands_in(items, built, tmp_path, monkeypatch):
     with pytest.raises(gl.ModelError, match="groundlink models fetch ast"):
         encode(get_encoder("ast"), items["audio"])
     states = {encoder.name: encoder.weights for encoder in gl.describe_models()}
-    assert (states["spixvit"], states["ast"]) == ("to add", "to download")
+    assert (states["spixvit"], states["ast"]) == ("to add", "to fetch")
 
 
 class MakesAFolder:
