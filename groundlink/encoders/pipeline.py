@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 
 from groundlink.core.errors import UsageError
+from groundlink.encoders.built import built_once
 from groundlink.encoders.chunks import Chunk, Encoded, EncodeJob, UnseenFileError, file_sizes
 from groundlink.encoders.devices import CLUSTER, cards, place, resolve_precision
-from groundlink.encoders.files import built_once
 from groundlink.encoders.items import Item
 from groundlink.encoders.runtimes.cpu import recipe
 from groundlink.encoders.runtimes.loading import GPU_BATCH, load_runtime

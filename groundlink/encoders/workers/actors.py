@@ -175,7 +175,7 @@ class Crew(Generic[Batch, Result]):
             raise
         except RayError as error:
             self._replace(actor)
-            raise WorkerLostError(str(error).strip().splitlines()[-1]) from error
+            raise WorkerLostError(last_line(error)) from error
         raise CancelledError
 
     def _replace(self, actor: _Actor) -> None:
@@ -187,6 +187,11 @@ class Crew(Generic[Batch, Result]):
     def _enlist(self, actor: _Actor) -> None:
         for _ in range(self._threads):
             actor.placed.add_done_callback(lambda _, idle=self._idle: idle.put(actor))
+
+
+def last_line(error: Exception) -> str:
+    """Ray's messages end with the cause, after a traceback."""
+    return str(error).strip().rpartition("\n")[2]
 
 
 def _pickled(job: object) -> bytes:

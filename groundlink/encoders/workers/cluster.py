@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from groundlink.core.errors import UsageError
-from groundlink.encoders.devices import has_bf16
+from groundlink.encoders.devices import choose_devices, has_bf16
 from groundlink.encoders.workers.jobs import Batch, Job, Result
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -24,7 +24,7 @@ except ImportError as error:
 
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from groundlink.encoders.workers.actors import Crew, Staff
+from groundlink.encoders.workers.actors import Crew, Staff, last_line
 
 _CONNECT_SECONDS = 10
 
@@ -41,13 +41,13 @@ class Cluster:
     @cached_property
     def has_bf16(self) -> bool:
         """Whether every card has it. Asking reserves nothing, so a busy node answers too."""
-        ask: Any = ray.remote(num_cpus=0, max_calls=1)(has_bf16)
+        ask: Any = ray.remote(num_cpus=0, max_calls=1)(_cards_have_bf16)
         places = (NodeAffinitySchedulingStrategy(n["NodeID"], soft=False) for n in self._gpu_nodes)
         try:
-            return all(ray.get([ask.options(scheduling_strategy=p).remote("cuda") for p in places]))
+            return all(ray.get([ask.options(scheduling_strategy=p).remote() for p in places]))
         except ray.exceptions.RayError as error:
             raise UsageError(
-                f"A node cannot use its GPUs ({str(error).splitlines()[-1]}). "
+                f"A node cannot use its GPUs ({last_line(error)}). "
                 "Install groundlink and a CUDA build of torch there, or use device cpu."
             ) from error
 
@@ -72,6 +72,10 @@ class Cluster:
     def close(self) -> None:
         if self._staff:
             self._staff.dismiss()
+
+
+def _cards_have_bf16() -> bool:
+    return has_bf16(choose_devices("cuda"))
 
 
 def _nodes() -> list[dict[str, Any]]:
