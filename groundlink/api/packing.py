@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from groundlink.api.base import StrPath
+from groundlink.api.base import At, StrPath
 from groundlink.api.browsing import Browsing, inert_name
 from groundlink.api.files import format_of, write_table
 from groundlink.core.drafts import replacing
 from groundlink.core.errors import GroundlinkError, UsageError
 from groundlink.core.records import Failure
 from groundlink.store.locator import Locator
+from groundlink.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from groundlink.retrieval.hits import Hit
@@ -72,6 +73,7 @@ class Packing(Browsing):
         note: str = "",
         exact_positions: bool = False,
         originals: bool = False,
+        snapshot: At = None,
     ) -> PackReport:
         """Write a self-contained .html report, or a .zip of it with GeoJSON and CSV.
 
@@ -84,7 +86,8 @@ class Packing(Browsing):
         chosen = {pick.id: pick for pick in _as_picks([picks] if isinstance(picks, str) else picks)}
         if not 1 <= len(chosen) <= MOST_ITEMS:
             raise UsageError(f"A pack holds 1 to {MOST_ITEMS} items, not {len(chosen):,}.")
-        items, failed, snapshot = self._items(list(chosen.values()), exact_positions)
+        source = self if snapshot is None else _AsOf(self, snapshot)
+        items, failed, number = source._items(list(chosen.values()), exact_positions)
         if not items:
             raise UsageError(f"Nothing could be packed. {failed[0].reason}")
         report = _render(
@@ -92,7 +95,7 @@ class Packing(Browsing):
             note=note,
             items=items,
             failed=failed,
-            snapshot=snapshot,
+            snapshot=number,
             made_at=datetime.now(UTC),
             exact_positions=exact_positions,
             originals=originals,
@@ -101,8 +104,8 @@ class Packing(Browsing):
             if format == "html":
                 draft.write_text(report, "utf-8")
             else:
-                _write_archive(draft, report, items, self._originals(items) if originals else {})
-        return PackReport(len(items), str(out), snapshot, failed)
+                _write_archive(draft, report, items, source._originals(items) if originals else {})
+        return PackReport(len(items), str(out), number, failed)
 
     def _items(
         self, picks: Sequence[Pick], exact_positions: bool
@@ -172,6 +175,17 @@ def _coarsened(item: dict[str, Any]) -> dict[str, Any]:
         item |= {name: round(item[name], _COARSE_DIGITS) for name in ("lon", "lat")}
         item |= {"position": "rounded to 0.1°", "footprint": None}
     return item
+
+
+class _AsOf(Packing):
+    """Browses an earlier snapshot. A withdrawal made meanwhile still hides what it names."""
+
+    def __init__(self, store: Packing, at: At) -> None:
+        super().__init__(store._location)
+        self._opened, self._at = store._store(), at
+
+    def _snapshot(self, snapshot: At = None) -> Snapshot:
+        return super()._snapshot(self._at)
 
 
 def _as_picks(picks: Iterable[str | Pick | Hit]) -> Iterator[Pick]:

@@ -54,6 +54,17 @@ def test_a_pack_strips_tags_and_coarsens_positions(built, located, tmp_path):
     assert next(csv.DictReader(io.StringIO(files["evidence.csv"])))["text"].startswith("'=cmd")
 
 
+def test_a_pack_of_an_earlier_snapshot_shows_it_as_it_was(built, located, tmp_path):
+    then = built.newest_snapshot()
+    built.assign("river-flood", "home")
+    built.withdraw("v")
+    report = built.pack(["home", "v"], tmp_path / "pack.zip", snapshot=then)
+    assert (report.snapshot, [failure.source for failure in report.failed]) == (then, ["v"])
+    with zipfile.ZipFile(tmp_path / "pack.zip") as archive:
+        (row,) = csv.DictReader(io.StringIO(archive.read("evidence.csv").decode()))
+    assert (row["id"], row["event"]) == ("home", "")
+
+
 def test_no_distance_or_score_gives_a_position_back(built, located, tmp_path):
     drone = write_photo(tmp_path / "drone.jpg", 5, lon=LON, lat=LAT)
     scenes = {"scene": write_geotiff(tmp_path / "s.tif"), "drone": drone}

@@ -70,10 +70,17 @@ def pack(
     originals: Annotated[
         bool, Option("--originals", help="Add the original files, with their EXIF.")
     ] = False,
+    snapshot: opt.Snapshot = None,
     as_json: opt.Json = False,
 ) -> None:
     """Write an evidence pack: one report with sources, licences, hashes and the snapshot."""
     report = groundlink.open(store).pack(
-        ids, out, title=title, note=note, exact_positions=exact_positions, originals=originals
+        ids,
+        out,
+        title=title,
+        note=note,
+        exact_positions=exact_positions,
+        originals=originals,
+        snapshot=snapshot,
     )
     finish(report, as_json, lambda done: say("Packed {items:,} items in {out}.".format(**done)))
