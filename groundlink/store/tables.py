@@ -164,6 +164,8 @@ def keep_only(folder: Folder, table: str, versions: Collection[int]) -> None:
     # In a bucket no version's number may be given twice, so those ahead of the head stay.
     kept = {n for v, n in found.items() if v in versions or (folder.is_remote and v > newest)}
     folder.remove(set(found.values()) - kept)
+    if max(found, default=0) > newest and folder.is_remote:
+        kept |= {name for name in files if "/_transactions/" in name}  # A restore reads them.
     if versions:
         tracked = open_table(folder, table, newest).tracked_files().read_all()
         needed = tracked.filter(pc.field("version").isin(list(versions)))["path"].to_pylist()

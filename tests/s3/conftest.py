@@ -18,9 +18,7 @@ def running(tmp_path_factory):
             patch.setenv(name, nowhere)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("no_proxy", "127.0.0.1")
-        server = Server()
-        yield server
-        server.close()
+        yield Server()  # It outlasts the tests, as open stores give up their holds at exit.
 
 
 @pytest.fixture

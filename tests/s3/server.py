@@ -50,9 +50,6 @@ class Server:
         self.gate = lambda asked, request: None  # It may wait, or return its own answer.
         self.impatient = set()  # The keys to which every lease looks to have run out.
 
-    def close(self):
-        self._http.shutdown()
-
     def environment(self, key):
         return {
             "AWS_ENDPOINT_URL": self.endpoint,

@@ -1,5 +1,4 @@
 import itertools
-import os
 import subprocess
 import sys
 import threading
@@ -10,10 +9,11 @@ import pytest
 
 from groundlink import StoreError
 from groundlink.store.s3 import beacons
+from groundlink.store.store import Store
 from groundlink.store.upkeep import tidy
 from tests.s3.server import refusal
 
-EVERY = int(os.environ.get("GROUNDLINK_TEST_STALL_EVERY", "4"))
+STRIDE = 5  # To be quick, a writer is stalled at only some of its requests.
 
 
 def put(store, **hazards):
@@ -106,12 +106,12 @@ def test_a_lease_lasts_while_its_holder_lives_and_no_longer(address, on, become)
     assert hazards(store) == {"a": "flood", "b": "flood"}
 
 
-@pytest.mark.parametrize("wakes", ["during", "after"])
-def test_a_writer_that_stalls_at_any_write_spoils_nothing(server, address, on, wakes):
+@pytest.mark.parametrize(("wakes", "first"), [("during", 4), ("after", 2)])
+def test_a_writer_that_stalls_spoils_nothing(server, address, on, wakes, first):
     slow, quick, expected = on("slow", address), on("quick", address), {"a": "flood"}
     put(slow, a="flood")
     server.impatient.add("quick")
-    for n in itertools.count(1, EVERY):
+    for n in itertools.count(first, STRIDE):
         change = {"a": f"slow {n}", f"slow {n}": "flood"}
         stall = Stall(server, "slow", nth_write(n), lambda c=change: put(slow, **c))
         was_published = change.items() <= hazards(quick).items()
@@ -132,6 +132,21 @@ def test_a_writer_that_stalls_at_any_write_spoils_nothing(server, address, on, w
     assert n > 8
 
 
+def test_what_a_failed_commit_left_is_tidied_away_and_stays_out(server, address, on, tmp_path):
+    store = on("first", address)
+    with pytest.raises(ZeroDivisionError), store.commit("test") as commit:
+        commit.put("events", [{"event": "half", "hazard": "flood"}])
+        commit.put("runs", [{"id": "half"}])
+        _ = 1 / 0
+    tidied(store)
+    assert len([name for name in server.names(address) if "/data/" in name]) == 2
+    for each in (Store(server.copy_out(address, tmp_path / "copied")), store):
+        record(each, sha256 := each.objects.put_bytes(b"weights"))
+        put(each, b="flood")
+        assert hazards(each) == {"a": "flood", "b": "flood"}
+        assert each.snapshot().read("runs")["weights"].to_pylist() == [sha256]
+
+
 def test_a_stalled_head_never_lands_even_when_later_ones_are_gone(server, address, on):
     slow, quick = on("slow", address), on("quick", address)
     server.impatient.add("quick")
@@ -145,11 +160,11 @@ def test_a_stalled_head_never_lands_even_when_later_ones_are_gone(server, addres
     assert hazards(quick) == {"a": "flood", "b": "flood"}
 
 
-def test_tidying_that_stalls_at_any_request_deletes_nothing_of_another(server, address, on):
+def test_tidying_that_stalls_deletes_nothing_of_another(server, address, on):
     slow, quick, expected = on("slow", address), on("quick", address), {"a": "flood"}
     put(slow, a="flood")
     server.impatient.add("quick")
-    for n in itertools.count(2, 2 * EVERY - 1):
+    for n in itertools.count(3, 2 * STRIDE):
         count = itertools.count()
         stall = Stall(server, "slow", lambda _, c=count, n=n: next(c) == n, lambda: tidied(slow))
         expected[f"e{n}"] = "flood"

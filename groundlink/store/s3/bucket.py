@@ -220,6 +220,8 @@ class Bucket(Folder):
                     "saved. The store is whole. Run the command again: it resumes."
                 ) from None
             if fault := self.table_fault(error):
+                if self._lease.is_held:
+                    self._lease.confirm()  # A successor's tidying is the likeliest cause.
                 raise fault from None
             raise
 

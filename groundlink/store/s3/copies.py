@@ -1,6 +1,7 @@
 """This machine's copies of a bucket's objects and indexes, kept within a size."""
 
 import hashlib
+import math
 import os
 import random
 import time
@@ -45,7 +46,7 @@ class Copies:
             if self._generation() != generation:
                 # The first two make whatever is being cached now drop itself.
                 self.disk.remove([_GENERATION, HEADS, CACHE, OBJECTS])
-                self.disk.clear_scratch(unheld_seconds=IN_USE_SECONDS)
+                self.disk.clear_scratch(unheld_seconds=-math.inf)
                 self.disk.create(_GENERATION, generation.encode())
 
     def has(self, name: str) -> bool:

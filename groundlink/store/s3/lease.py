@@ -87,7 +87,7 @@ class Lease:
                 raise StoreError(
                     f"{self._client.address}: this command stalled, and another writer took its "
                     "turn. The store is whole. Run the command again: it resumes."
-                )
+                ) from None
 
     @contextmanager
     def requesting(self, deleting: Sequence[str] = ()) -> Iterator[None]:
