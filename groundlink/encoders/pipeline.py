@@ -76,7 +76,8 @@ def embed_prompts(spec: EncoderSpec, texts: Sequence[str]) -> np.ndarray:
             vectors[encoded.indices] = encoded.vectors
         return vectors
 
-    embed_here = partial(Context().run, embed)  # An empty context names no cluster.
+    def embed_here() -> np.ndarray:
+        return Context().run(embed)  # An empty context names no cluster.
 
     def build(folder: Path) -> None:
         np.save(folder / "vectors.npy", embed_here())
