@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from groundlink.encoders.layers import Linear
+from groundlink.encoders.layers import Block, Linear, Norm
 from groundlink.encoders.runtimes.cpu import GRAPH_FILE, OnnxRuntime
+from groundlink.encoders.runtimes.graph import Graph
 from groundlink.encoders.runtimes.int8.graph import QuantisedGraph
 from groundlink.encoders.runtimes.int8.weights import rotation, round_pixel_weight, round_weight
 from groundlink.encoders.spec import NetworkTower
@@ -50,6 +51,29 @@ def test_any_number_of_tokens_gives_each_its_own_result(shape, tmp_path):
     assert (error <= 0.04 * np.linalg.norm(x, axis=1) * np.sqrt(shape[0])).all()
     for tokens in (1, 4, 5, 6, 50, 51):
         np.testing.assert_array_equal(runtime([x[-tokens:]])[0], together[-tokens:])
+
+
+def test_a_post_norm_stream_keeps_a_channel_that_holds_nearly_all_of_a_token(tmp_path):
+    width = 64
+    norm = Norm(1 + draw(0, width) / 4, draw(1, width), 1e-12)
+    query, key, value, output, expand, contract = (
+        Linear(draw(seed, width, width) / 8, draw(seed + 10, width)) for seed in range(2, 8)
+    )
+    output.bias[5] = 300
+    block = Block(norm, query, key, value, output, norm, expand, contract, 2, "gelu")
+
+    def forward(ops, weights, x):
+        return ops.post_norm_transformer(x, [block])
+
+    x = draw(20, 12, width)
+    results = []
+    for graph in (Graph, QuantisedGraph):
+        (folder := tmp_path / graph.__name__).mkdir()
+        tower = NetworkTower(list, forward, "", "float32", ("tokens", width))
+        graph.export(tower, {}, folder / GRAPH_FILE)
+        results.append(OnnxRuntime(folder)([x])[0])
+    exact, rounded = results
+    assert (np.linalg.norm(rounded - exact, axis=1) < 0.05 * np.linalg.norm(exact, axis=1)).all()
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)

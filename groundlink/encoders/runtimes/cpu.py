@@ -11,7 +11,8 @@ import numpy as np
 
 from groundlink.core.errors import ModelError
 from groundlink.core.progress import log
-from groundlink.encoders.files import built_once, open_weights
+from groundlink.encoders.built import built_once
+from groundlink.encoders.files import open_weights
 from groundlink.encoders.spec import EncoderSpec, Medium, NetworkTower, Precision, fingerprint
 
 GRAPH_FILE = "model.onnx"

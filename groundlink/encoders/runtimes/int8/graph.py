@@ -1,17 +1,20 @@
 """`Ops` that write an int8 ONNX graph. No step depends on more than one token."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import BinaryIO
 
 import numpy as np
 from onnx import TensorProto
 
-from groundlink.encoders.layers import MID_GREY, Linear, Norm, Transformer
+from groundlink.encoders.layers import MID_GREY, Activation, Block, Linear, Norm, Transformer
 from groundlink.encoders.runtimes.graph import CONTRIB, Graph, Value, ints, scalar
 from groundlink.encoders.runtimes.int8.weights import (
     TINY,
+    BareNorm,
     RotatedNorm,
     Rounded,
+    folded,
     rotate_block,
     rotation,
     round_pixel_weight,
@@ -38,12 +41,16 @@ class QuantisedGraph(Graph):
         super().__init__(weights_file)
         self._codes: dict[Value, Codes] = {}
         self._gaussian: set[Value] = set()
+        self._norms: dict[Value, tuple[Value, Norm]] = {}  # For an output, what was normalised.
+        self._folds_norms = False
 
     def linear(self, x: Value, layer: Linear, *, exact: bool = False) -> Value:
         if exact:
             return super().linear(x, layer)
         if x not in self._codes:
             self._codes[x] = self._quantise(x)
+        if x in self._norms:
+            layer = folded(layer, self._norms[x][1])
         return self._multiply(self._codes[x], round_weight(layer.weight), layer.bias)
 
     def embed_patches(self, pixels: Value, layer: Linear) -> Value:
@@ -63,16 +70,33 @@ class QuantisedGraph(Graph):
         turn_back = Linear(final_norm.gain[:, None] * turn, final_norm.bias)
         return self.linear(x, turn_back, exact=True)
 
+    def post_norm_transformer(self, x: Value, blocks: Sequence[Block]) -> Value:
+        """Its gains are part of the stream, which therefore cannot be rotated."""
+        self._folds_norms = True
+        return super().post_norm_transformer(x, blocks)
+
+    def activate(self, x: Value, activation: Activation) -> Value:
+        # The tanh form is quicker, and differs by under 0.001: far less than a step.
+        return super().activate(x, "tanh_gelu" if activation == "gelu" else activation)
+
     def norm(self, x: Value, norm: Norm) -> Value:
         y = super().norm(x, norm)
         if isinstance(norm, RotatedNorm):
             self._gaussian.add(y)
+        elif self._folds_norms:
+            self._norms[y] = x, norm
         return y
 
     def _quantise(self, x: Value) -> Codes:
         zero = SIGNED_ZERO if x.floor is None else RECTIFIED_ZERO
         if x in self._gaussian:
             return Codes(self._round(x, GAUSSIAN_STEP, zero), zero, GAUSSIAN_STEP)
+        if x in self._norms:
+            stream, norm = self._norms[x]
+            # No element of a normalised token exceeds the root of its width, and some come near.
+            widest = len(norm.gain) ** 0.5 / (255 - zero)
+            bare = super().norm(stream, BareNorm.after(norm))
+            return Codes(self._round(bare, widest, zero), zero, widest)
         peak = self.node("ReduceMax", self.node("Abs", x) if x.floor is None else x, ints(-1))
         least_step = TINY if x.floor is None else -x.floor / zero
         step = self.node("Max", self.node("Div", peak, scalar(255 - zero)), scalar(least_step))

@@ -1,6 +1,7 @@
 """Prepares weights for 8-bit arithmetic: rotation of the residual stream, and rounding."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -16,12 +17,21 @@ class Rounded:
     steps: np.ndarray  # What one code is worth, for each output.
 
 
-class RotatedNorm(Norm):
+class BareNorm(Norm):
     """What is left of a norm once its gain and bias are folded into the layers that read it."""
 
     @classmethod
-    def after(cls, norm: Norm) -> "RotatedNorm":
+    def after(cls, norm: Norm) -> Self:
         return cls(np.ones_like(norm.gain), np.zeros_like(norm.bias), norm.epsilon)
+
+
+class RotatedNorm(BareNorm):
+    """A bare norm of a rotated stream."""
+
+
+def folded(layer: Linear, norm: Norm) -> Linear:
+    """The layer that gives the same result when the norm before it is left bare."""
+    return Linear(layer.weight * norm.gain, layer.bias + layer.weight @ norm.bias)
 
 
 def round_weight(weight: np.ndarray) -> Rounded:
@@ -75,7 +85,8 @@ def rotate_block(block: Block, turn: np.ndarray) -> Block:
     """
 
     def reading(layer: Linear, norm: Norm) -> Linear:
-        return Linear((layer.weight * norm.gain) @ turn, layer.bias + layer.weight @ norm.bias)
+        layer = folded(layer, norm)
+        return Linear(layer.weight @ turn, layer.bias)
 
     def writing(layer: Linear) -> Linear:
         return Linear(turn.T @ layer.weight, layer.bias @ turn)
