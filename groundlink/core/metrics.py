@@ -12,25 +12,33 @@ RETRIEVAL_METRICS = ("ndcg@10", "map", "hit@1", "hit@5", "hit@10")
 def retrieval_scores(scores: np.ndarray, relevant: np.ndarray) -> dict[str, Any]:
     """Means over the queries (rows) that have a relevant candidate (column).
 
-    Ties are broken in a seeded random order, so that the order of the store cannot help.
+    A figure is its mean over every order of tied candidates, so the store's order cannot help.
     """
-    answerable = relevant.any(axis=1)
-    if not answerable.any():
+    figures = [_one_query(*row) for row in zip(scores, relevant, strict=True) if row[1].any()]
+    if not figures:
         return dict.fromkeys(RETRIEVAL_METRICS) | {"queries": 0}
-    shuffled = np.random.default_rng(0).permutation(scores.shape[1])
-    scores, relevant = scores[answerable][:, shuffled], relevant[answerable][:, shuffled]
-    ranked = np.take_along_axis(relevant, np.argsort(-scores, axis=1, kind="stable"), axis=1)
-    ranks = np.arange(1, ranked.shape[1] + 1)
+    means = np.mean(figures, axis=0).tolist()
+    return dict(zip(RETRIEVAL_METRICS, means, strict=True)) | {"queries": len(figures)}
+
+
+def _one_query(scores: np.ndarray, relevant: np.ndarray) -> list[float]:
+    """In closed form: McSherry and Najork (ECIR 2008). Each array has one value for each rank."""
+    _, group, sizes = np.unique(-scores, return_inverse=True, return_counts=True)
+    counts = np.bincount(group, relevant)
+    tied, good, start, good_before = (
+        np.repeat(values, sizes)
+        for values in (sizes, counts, sizes.cumsum() - sizes, counts.cumsum() - counts)
+    )
+    ranks, chance, wanted = np.arange(1, len(scores) + 1), good / tied, int(relevant.sum())
+    passed = ranks - 1 - start  # Of the same score.
+    precision = (good_before + 1 + passed * (good - 1) / np.maximum(tied - 1, 1)) / ranks
+    none_yet = np.cumprod(np.maximum(1 - good / (tied - passed), 0)[:10])
     discounts = 1 / np.log2(ranks[:10] + 1)
-    wanted = ranked.sum(axis=1)
-    ideal = np.cumsum(discounts)[np.minimum(wanted, 10) - 1]
-    precisions = ranked.cumsum(axis=1) / ranks
-    return {
-        "ndcg@10": float(np.mean(ranked[:, :10] @ discounts / ideal)),
-        "map": float(np.mean((precisions * ranked).sum(axis=1) / wanted)),
-        **{f"hit@{k}": float(ranked[:, :k].any(axis=1).mean()) for k in (1, 5, 10)},
-        "queries": len(ranked),
-    }
+    return [
+        chance[:10] @ discounts / discounts[:wanted].sum(),
+        chance @ precision / wanted,
+        *(1 - none_yet[:k][-1] for k in (1, 5, 10)),
+    ]
 
 
 def confusion(truth: Sequence[str], predicted: Sequence[str], classes: Sequence[str]) -> np.ndarray:

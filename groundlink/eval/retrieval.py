@@ -22,7 +22,6 @@ Row = dict[str, Any]
 
 BENCHMARK_ROUTES: tuple[Route, ...] = ("a1", "a2", "a3")
 
-_RANDOM_ORDERS = 20
 _CALIBRATION_BINS = 10
 _SHOWN = 10
 # Every scene is scored against every candidate, so of more than these a seeded sample is taken.
@@ -83,17 +82,18 @@ class Benchmark:
         return retrieval_scores(scores, relevant) | {"candidates": scores.shape[1], "ece": error}
 
     def baselines(self, spaces: Spaces) -> dict[str, Row]:
-        """Orders that read no content. Ties fall at random, and the figures are means."""
+        """Orders that read no content."""
         asking, candidates = self.sides(Embedding(spaces))
         hazard_of = hazards_by_event(self.engine)
         own, theirs = ([hazard_of[e] for e in side.event] for side in (asking, candidates))
         relevant = asking.event[:, None] == candidates.event
         orders = {
             "random": np.zeros(relevant.shape),
-            "same-hazard": np.array(own, object)[:, None] == np.array(theirs, object),
+            "same-hazard": np.equal.outer(np.array(own, str), np.array(theirs, str)).astype(float),
             "metadata": _closeness(asking, candidates),
         }
-        return {name: _with_random_ties(order, relevant) for name, order in orders.items()}
+        rest = {"candidates": relevant.shape[1], "ece": None}
+        return {name: retrieval_scores(order, relevant) | rest for name, order in orders.items()}
 
 
 def _sample(pool: Pool, chosen: np.ndarray, most: int) -> Pool:
@@ -111,15 +111,6 @@ def _closeness(asking: Facts, candidates: Facts) -> np.ndarray:
     km = distance_km(asking.lon[:, None], asking.lat[:, None], candidates.lon, candidates.lat)
     days = np.abs(asking.time[:, None] - candidates.time) / DAY
     return -np.nan_to_num(km / USUAL_RADIUS_KM, nan=1) - np.nan_to_num(days / DAYS_AFTER, nan=1)
-
-
-def _with_random_ties(scores: np.ndarray, relevant: np.ndarray) -> Row:
-    random = np.random.default_rng(0)
-    runs = [
-        retrieval_scores(scores + 1e-9 * random.random(scores.shape), relevant)
-        for _ in range(_RANDOM_ORDERS)
-    ]
-    return runs[0] | mean_of(runs) | {"candidates": scores.shape[1], "ece": None}
 
 
 def mean_of(rows: list[Row], names: tuple[str, ...] = RETRIEVAL_METRICS) -> Row:

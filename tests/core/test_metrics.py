@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -22,6 +24,15 @@ def test_retrieval_scores_agree_with_scikit_learn(seed, candidates):
     assert ours["ndcg@10"] == pytest.approx(metrics.ndcg_score(relevant, scores, k=10))
     assert ours["map"] == pytest.approx(np.mean(precisions))
     assert ours["hit@1"] == relevant[np.arange(len(scores)), scores.argmax(axis=1)].mean()
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.integers(0, 2), st.booleans()), min_size=1, max_size=5))
+def test_ties_score_the_mean_over_their_orders(candidates):
+    scores, relevant = map(np.array, zip(*[(9, False)] * 3, *candidates, (1, True), strict=True))
+    nudges = np.array([(0, 1, 2, *order) for order in permutations(range(len(scores) - 3))]) / 10
+    untied = retrieval_scores(scores + nudges, np.tile(relevant, (len(nudges), 1)))
+    assert retrieval_scores(scores[None], relevant[None]) == pytest.approx(untied | {"queries": 1})
 
 
 def test_tied_scores_gain_nothing_from_the_order_of_candidates():
