@@ -33,10 +33,7 @@ _STRIPS = [((0, 1), (cut, 1 - cut))[::way] for cut in (0.12, 0.17) for way in (1
 _EDGES = np.array([*product(_SPANS, _SPANS), ((0.1, 0.9),) * 2, *_PANS, *_STRIPS], np.float32)
 _SCALES, _SHIFTS = _EDGES[..., 1] - _EDGES[..., 0], (_EDGES.mean(axis=2) - 0.5) * SIDE
 # Each view, and then each undone: where the original lies about its copy.
-_BOTH_WAYS = (
-    np.concatenate([_SCALES, 1 / _SCALES[1:]]),
-    np.concatenate([_SHIFTS, -(_SHIFTS / _SCALES)[1:]]),
-)
+_BOTH_WAYS = np.concatenate([_SCALES, 1 / _SCALES]), np.concatenate([_SHIFTS, -_SHIFTS / _SCALES])
 
 _FREQUENCIES = 7
 _NEIGHBOURS = 8
@@ -47,8 +44,8 @@ _NOISE = 1.5  # In grey levels: fainter detail than this does not survive compre
 _EXACT_LIMIT = 256
 _UNCOMPRESSED_LIMIT = 5000
 _PROBES = 8
-# Compressed shapes score lower, and a view undone is less exact, so a proposal needs this less.
-_SLACK = 0.1
+# How much lower a shape may score when it is compressed, and when its view is undone.
+_SLACK, _UNDONE_SLACK = 0.03, 0.12
 _BATCH = 512
 
 
@@ -99,7 +96,7 @@ def first_copies(prints: np.ndarray) -> np.ndarray:
 
 
 class ShapeIndex:
-    """The shapes of many pictures, at 20 bytes each, to which more can be added."""
+    """The shapes of many pictures, at 32 bytes each, to which more can be added."""
 
     def __init__(self, lists: "faiss.Index") -> None:
         self._lists = lists
@@ -108,6 +105,7 @@ class ShapeIndex:
     def adding(cls, index: "ShapeIndex | None", prints: KeyedPrints) -> "ShapeIndex":
         shapes = _own_shapes(prints, np.arange(len(prints)))
         index = index or cls(_trained(shapes, refined=False))
+        index._lists.nprobe = 2 * _PROBES  # A pair is sought from one side only.
         index._lists.add_with_ids(shapes, prints.keys)
         return index
 
@@ -124,29 +122,43 @@ class ShapeIndex:
 
     def copies_of(self, prints: Prints, find: Callable[[np.ndarray], KeyedPrints]) -> np.ndarray:
         """The keys of likely copies or originals of `prints`. `find` gives prints by their keys."""
-        found, forward = [np.empty(0, np.int64)], len(_EDGES)
+        found = [np.empty(0, np.int64)]
         for rows in _batches(np.arange(len(prints))):
             ours = prints[rows]
             shapes = _shapes(ours, *_BOTH_WAYS)
             scores, nearest = self._lists.search(shapes.reshape(-1, shapes.shape[2]), _NEIGHBOURS)
-            asked, rank = np.nonzero((scores >= _LEAST_SHAPE - _SLACK) & (nearest >= 0))
-            (row, view), keys = np.divmod(asked, shapes.shape[1]), nearest[asked, rank]
+            least = _LEAST_SHAPE - np.tile(
+                np.repeat([_SLACK, _UNDONE_SLACK], len(_EDGES)), len(rows)
+            )
+            asked, rank = np.nonzero((scores >= least[:, None]) & (nearest >= 0))
+            row, keys = asked // shapes.shape[1], nearest[asked, rank]
             likely = _likeliest(scores[asked, rank], row, keys, 2 * _NEIGHBOURS)
             kept = find(np.unique(keys[likely]))
-            likely, by_key = likely[np.isin(keys[likely], kept.keys)], np.argsort(kept.keys)
-            for batch in _batches(likely):
-                one = ours[row[batch]]
-                other = kept[by_key[np.searchsorted(kept.keys, keys[batch], sorter=by_key)]]
-                undone = view[batch] >= forward
-                swap = undone[:, None, None]
-                originals, copies = np.where(swap, other, one), np.where(swap, one, other)
-                views = view[batch] - undone * (forward - 1)
-                # Only what is alike by its exact shape is worth aligning.
-                alike = np.flatnonzero(_likeness(originals, copies, views) >= _LEAST_SHAPE)
-                if len(alike):
-                    agreement = _agreement(originals[alike], copies[alike], views[alike])
-                    found.append(keys[batch[alike[agreement >= _LEAST_DETAIL - _SLACK]]])
+            by_key = np.argsort(kept.keys)
+            for batch in _batches(likely[np.isin(keys[likely], kept.keys)]):
+                others = kept[by_key[np.searchsorted(kept.keys, keys[batch], sorter=by_key)]]
+                found.append(keys[batch[_either_way(ours[row[batch]], shapes[row[batch]], others)]])
         return np.unique(np.concatenate(found))
+
+
+def _either_way(ours: np.ndarray, shapes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Which pairs show one picture. `shapes` are ours, under each view and each undone."""
+    likeness = np.einsum("nvd,nd->nv", shapes, _own_shapes(others, np.arange(len(others))))
+    same = _confirmed(ours, others, likeness[:, : len(_EDGES)])
+    cut = ~same & (likeness[:, len(_EDGES) :].max(axis=1) >= _LEAST_SHAPE - _UNDONE_SLACK)
+    if cut.any():
+        views = _shapes(others[cut], _SCALES, _SHIFTS)
+        likeness = np.einsum("nvd,nd->nv", views, shapes[cut, 0])
+        same[cut] = _confirmed(others[cut], ours[cut], likeness)
+    return same
+
+
+def _confirmed(originals: np.ndarray, copies: np.ndarray, likeness: np.ndarray) -> np.ndarray:
+    same = likeness.max(axis=1) >= _LEAST_SHAPE
+    if same.any():
+        views = likeness[same].argmax(axis=1)
+        same[same] = _agreement(originals[same], copies[same], views) >= _LEAST_DETAIL
+    return same
 
 
 def _proposals(
@@ -197,7 +209,7 @@ def _trained(shapes: np.ndarray, refined: bool) -> "faiss.Index":
     import faiss
 
     count, dim = shapes.shape
-    codes = f"PQ{dim // 2}x4fs{',RFlat' * refined}" if count > _UNCOMPRESSED_LIMIT else "Flat"
+    codes = f"PQ{dim}x4fs{',RFlat' * refined}" if count > _UNCOMPRESSED_LIMIT else "Flat"
     cells = 2 * math.isqrt(count) if count > _EXACT_LIMIT else 1
     index = faiss.index_factory(dim, f"IVF{cells},{codes}", faiss.METRIC_INNER_PRODUCT)
     lists = faiss.extract_index_ivf(index)
@@ -209,8 +221,8 @@ def _trained(shapes: np.ndarray, refined: bool) -> "faiss.Index":
 
 def _sampler(scale: np.ndarray, shift: np.ndarray) -> np.ndarray:
     """[n, inner, SIDE] matrices that read the inner pixels of a view along one axis."""
-    at = np.clip((SIDE - 1) / 2 + shift[..., None] + scale[..., None] * _OFFSETS, 0, SIDE - 1)
-    return np.maximum(0, 1 - np.abs(at[..., None] - np.arange(SIDE, dtype=np.float32)))
+    at = np.clip((SIDE - 1) / 2 + shift[:, None] + scale[:, None] * _OFFSETS, 0, SIDE - 1)
+    return np.maximum(0, 1 - np.abs(at[:, :, None] - np.arange(SIDE, dtype=np.float32)))
 
 
 def _own_shapes(prints: Prints, rows: np.ndarray) -> np.ndarray:
@@ -218,20 +230,11 @@ def _own_shapes(prints: Prints, rows: np.ndarray) -> np.ndarray:
     return np.concatenate([_shapes(prints[some], *whole)[:, 0] for some in _batches(rows)])
 
 
-def _likeness(originals: np.ndarray, copies: np.ndarray, view: np.ndarray) -> np.ndarray:
-    """Of each original's shape under its view, and its copy's."""
-    seen = _shapes(originals, _SCALES[view, None], _SHIFTS[view, None])[:, 0]
-    return (seen * _own_shapes(copies, np.arange(len(copies)))).sum(axis=1)
-
-
 def _shapes(prints: np.ndarray, scales: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-    """[n, views, dim] unit vectors: the lowest cosine frequencies of each view.
-
-    The views are [views, 2] for all prints, or [n, views, 2].
-    """
+    """[n, views, dim] unit vectors: the lowest cosine frequencies of each view."""
     frequency = np.arange(_FREQUENCIES, dtype=np.float32)
     cosines = np.cos(np.pi * frequency[:, None] * (_OFFSETS / len(_OFFSETS) + 0.5))
-    across, down = (cosines @ _sampler(scales[..., i], shifts[..., i]) for i in (0, 1))
+    across, down = (cosines @ _sampler(scales[:, i], shifts[:, i]) for i in (0, 1))
     terms = down @ _detail(prints, 1.0, 5.0)[:, None] @ across.mT
     return unit(terms.reshape(*terms.shape[:2], -1)[:, :, 1:])
 
