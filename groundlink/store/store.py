@@ -86,6 +86,13 @@ class Store:
             ) from error
 
 
+def is_vacant(path: str | os.PathLike[str]) -> bool:
+    """Whether nothing can be seen there: neither a store nor other files."""
+    with suppress(OSError):
+        return not _folder_at(os.fspath(path)).names("")
+    return True
+
+
 def _folder_at(address: str) -> Folder:
     if address.startswith("s3://"):
         from groundlink.store.s3.bucket import Bucket

@@ -107,7 +107,7 @@ class Bucket(Folder):
     def sha256(self, name: str) -> str | None:
         for source in self._sources(name):
             with suppress(FileNotFoundError), self._client.reading(source) as (body, _):
-                return hashlib.file_digest(body, "sha256").hexdigest()  # type: ignore[arg-type]
+                return hashlib.file_digest(body, "sha256").hexdigest()
         return None
 
     def names(self, directory: str) -> list[str]:

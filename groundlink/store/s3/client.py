@@ -135,7 +135,7 @@ class Client:
             return None
 
     @contextmanager
-    def reading(self, name: str) -> Iterator[tuple[BinaryIO, Entry]]:
+    def reading(self, name: str) -> Iterator[tuple[io.BufferedIOBase, Entry]]:
         """Raises FileNotFoundError, as `get` and `download` do."""
         with self._asking("read"):
             answer = self._s3.get_object(**self._at(name))
