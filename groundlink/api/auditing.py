@@ -42,10 +42,8 @@ class Auditing(Building):
 
     def _stale_indexes(self) -> Iterator[Finding]:
         from groundlink.curate.leaks import Finding
+        from groundlink.retrieval.indexing import unindexed_assets
 
-        lacking: set[str] = set()
-        for pool in self._indexed_pools():
-            lacking.update(pool.rows["asset"].take(pool.unindexed).to_pylist())
-        if lacking:
+        if lacking := unindexed_assets(self._snapshot()):
             detail = "Search finds these, but more slowly. Run `groundlink index STORE`."
             yield Finding("stale_index", sorted(lacking), detail)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ from groundlink.api.learning import Learning, TrainReport
 from groundlink.api.linking import labelled_count
 from groundlink.api.reviewing import note_outdated_heads
 from groundlink.core.errors import NothingToTrainError, UsageError, one_of
-from groundlink.core.records import MODALITIES, ROUTES, SETTINGS, Failure
+from groundlink.core.records import MODALITIES, Failure
 from groundlink.curate.segments import cut_recordings
 from groundlink.store.marks import are_few
 
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from groundlink.curate.transcription import TranscribeReport
     from groundlink.encoders.cache import EncodeReport
     from groundlink.ingest.pipeline import IngestReport
-    from groundlink.retrieval.pool import Pool
 
 _GROWTH_BEFORE_RETRAINING = 1.5
 
@@ -192,23 +191,12 @@ class Building(Learning):
 
     def index(self) -> IndexReport:
         """Build or extend the indexes of the link ranker, and of the latest type runs."""
-        indexed = sum(pool.extend_index() for pool in self._indexed_pools())
+        from groundlink.retrieval.indexing import extend_indexes
+
+        snapshot = self._snapshot()
+        indexed = extend_indexes(snapshot)
         self._warm = None
-        return IndexReport(indexed, self._snapshot().number)
-
-    def _indexed_pools(self) -> Iterator[Pool]:
-        from groundlink.retrieval.pool import Embedding, Pool
-        from groundlink.store.runs import find_run
-
-        engine = self._engine()
-        for setting in SETTINGS:
-            embeddings = [Embedding(engine.spaces(engine.run_for("link", setting)))]
-            if run := find_run(engine.snapshot, "type", setting=setting):
-                embeddings.append(engine.ranker(run).embedding)
-            for embedding in embeddings:
-                routes = ROUTES if embedding is embeddings[0] and setting == "siav" else ROUTES[:3]
-                for route in routes:
-                    yield Pool(engine.snapshot, route, setting, embedding)
+        return IndexReport(indexed, snapshot.number)
 
     def _curate(
         self, ids: Sequence[str] | None, encoders: Mapping[str, str], precision: str, device: str

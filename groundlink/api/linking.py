@@ -27,7 +27,7 @@ def fit_link_run(snapshot: Snapshot, spaces: Spaces) -> dict[str, Any]:
 
     The head is fitted to train and val. The validation figures are of one fitted to train alone.
     """
-    from groundlink.eval.retrieval import BENCHMARK_ROUTES, Benchmark
+    from groundlink.eval.retrieval import BENCHMARK_ROUTES, MOST_SCORED_IN_TRAINING, Benchmark
     from groundlink.fusion.link_head import head_weights
     from groundlink.fusion.link_training import fit_link
     from groundlink.retrieval.engine import Engine
@@ -51,7 +51,9 @@ def fit_link_run(snapshot: Snapshot, spaces: Spaces) -> dict[str, Any]:
         "settings": {"fitted_to": _LEARNT_FROM["test"], "views": settings},
         "classes": sorted(set(examples.events.tolist())),
         "validation": {
-            route: Benchmark(engine, route, "siav", "val").score(ranker)
+            route: Benchmark(engine, route, "siav", "val", most=MOST_SCORED_IN_TRAINING).score(
+                ranker
+            )
             for route in BENCHMARK_ROUTES
         },
     }
@@ -63,7 +65,7 @@ def _fitted_without(snapshot: Snapshot, spaces: Spaces, split: Split) -> LinkRan
     from groundlink.retrieval.link import LinkRanker
 
     examples = read_examples(snapshot, choose_examples(snapshot, _LEARNT_FROM[split]), spaces)
-    return LinkRanker(spaces, fit_link(examples)[0], examples, snapshot.read("events"))
+    return LinkRanker(spaces, fit_link(examples)[0], lambda: examples, snapshot.read("events"))
 
 
 def score_retrieval(

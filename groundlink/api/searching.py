@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-import pyarrow.compute as pc
-
 from groundlink.api.base import At, Base, StrPath
 from groundlink.core.errors import EvidenceError, UsageError, one_of
-from groundlink.core.geo import distance_km
 from groundlink.core.progress import log
-from groundlink.core.records import ROUTES, SETTINGS, Failure
+from groundlink.core.records import MODALITIES, ROUTES, SETTINGS, Failure, Role
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+    from numpy.typing import ArrayLike
+
     from groundlink.retrieval.hits import SearchResults
-    from groundlink.retrieval.pool import Pool
     from groundlink.retrieval.queries import QueryFile
     from groundlink.retrieval.ranking import Query
     from groundlink.retrieval.suggestions import Suggestion, Suggestions
@@ -38,7 +35,7 @@ class Searching(Base):
         setting: str = "siav",
         ranker: str = "link",
         k: int = 10,
-        where: str | None = None,
+        where: str | pa.Array | None = None,
         near: tuple[float, float] | None = None,
         within_km: float | None = None,
         run: str | None = None,
@@ -47,8 +44,9 @@ class Searching(Base):
         """Rank evidence against a scene, a stored asset, a photo, words, or a table of scenes.
 
         The route is "a1" unless the query is ground evidence, which looks for "scenes".
-        `where`, a condition on `assets`, and `near` (lon, lat) apply before the top `k` are taken.
-        Copies of one picture come as one hit, which lists them.
+        `where`, a condition on `assets` or an array of their ids, and `near` (lon, lat) apply
+        before the top `k` are taken. Copies of one picture come as one hit, which lists them.
+        What was rejected in triage for the query's event is left out.
         """
         from groundlink.retrieval.facts import Facts
         from groundlink.retrieval.hits import SearchResults, answer
@@ -60,8 +58,7 @@ class Searching(Base):
             raise UsageError("Give exactly one query: post, id, photo, text or queries.")
         if pre is not None and post is None:
             raise UsageError("A pre image needs its post image. Give both.")
-        if k < 1:
-            raise UsageError(f"k is {k}. Ask for at least one hit.")
+        _require_hits(k)
         setting_ = one_of(setting, SETTINGS, "setting")
         route_ = route and one_of(route, ROUTES, "route")
         engine = self._engine(snapshot)
@@ -85,27 +82,59 @@ class Searching(Base):
 
         scorer = engine.ranker(used) if text is None else None
         pool = engine.pool(route_, setting_, scorer.embedding if scorer else Embedding(spaces))
-        rows, unencoded = _qualifying(pool, where, near, within_km)
+        among, missing = engine.filters(pool).qualifying(where, near, within_km)
+        unencoded = len(missing)
         _warn_of(unencoded)
         repeats = None if used and used.task == "type" else engine.repeats(pool)
-        results = []
+        results, rejected = [], engine.rejected()
         if text is not None:
-            by_words = partial(rank_by_words, text, pool, rows)
-            results.append(answer(text, Facts.unknown(1), by_words, pool, repeats, k))
+            by_words = partial(rank_by_words, text, pool, among)
+            results.append(answer(text, Facts.unknown(1), by_words, pool, repeats, k, rejected))
         for query in asked:
-            itself = None if id is None else pool.row_of(query.name)
-            others = rows if itself is None else rows[rows != itself]
-            rank = partial(engine.ranker(used).rank, query, pool, others, pool.facts)
-            results.append(answer(query.name, query.facts, rank, pool, repeats, k))
+            others = among.without(None if id is None else pool.row_of(query.name))
+            rank = partial(engine.ranker(used).rank, query, pool, others)
+            results.append(answer(query.name, query.facts, rank, pool, repeats, k, rejected))
         run_id = used.id if used and scorer else None
         return SearchResults(results, engine.snapshot.number, route_, run_id, unencoded, failed)
 
+    def nearest(
+        self,
+        vectors: ArrayLike,
+        *,
+        modality: str = "photo",
+        encoder: str | None = None,
+        k: int = 10,
+        where: str | pa.Array | None = None,
+        snapshot: At = None,
+    ) -> pa.Table:
+        """The `k` observations with the greatest cosine to one vector, or to each row of many.
+
+        The columns are `query` (its row), `rank`, `id`, `asset`, `kind`, `event`, `path` and
+        `score`. `encoder` names the encoder or imported vectors to search, if not the default.
+        `where`, a condition on `assets`, applies before the top `k` are taken.
+        """
+        from groundlink.retrieval.engine import HOME_OF
+        from groundlink.retrieval.neighbours import neighbours, probes_of
+        from groundlink.retrieval.pool import Embedding
+
+        _require_hits(k)
+        modality_ = one_of(modality, MODALITIES, "modality")
+        role: Role = "post" if modality_ == "satellite" else modality_
+        engine = self._engine(snapshot)
+        spaces = engine.spaces_with(modality_, encoder)
+        probes = probes_of(vectors, spaces[modality_])
+        pool = engine.pool(HOME_OF[role], "siav", Embedding(spaces))
+        among, missing = engine.filters(pool).qualifying(where)
+        _warn_of(len(missing))
+        return neighbours(pool, among, role, probes, k)
+
     def suggest(
-        self, *, where: str | None = None, run: str | None = None, snapshot: At = None
+        self, *, where: str | pa.Array | None = None, run: str | None = None, snapshot: At = None
     ) -> Suggestions:
         """The likeliest event of each unassigned asset, by content, place and time.
 
-        Nothing is stored. `where` is a condition on `assets`.
+        Nothing is stored. `where` is a condition on `assets`. An asset is left out if that event
+        was rejected for it in triage.
         """
         from groundlink.retrieval.suggestions import Suggestions, suggest_events
 
@@ -117,12 +146,20 @@ class Searching(Base):
         # The route "text" also holds captioned pictures, which their own routes judge better.
         for route in ("text", "a1", "a2", "scenes"):
             pool = engine.pool(route, "siavt", ranker.embedding)
-            rows, missing = _qualifying(pool, where, unassigned=True)
+            among, missing = engine.filters(pool).qualifying(where)
+            rows = among.rows[~pool.is_filed(among.rows)]
             found |= {s.id: s for s in suggest_events(ranker, pool, rows)}
-            unencoded += missing
+            unencoded += int((~pool.is_filed(missing)).sum())
         _warn_of(unencoded)
-        ordered = sorted(found.values(), key=lambda s: (s.event is None, -s.probability, s.id))
+        rejected = engine.rejected()
+        standing = (s for s in found.values() if s.id not in rejected.get(s.event, ()))
+        ordered = sorted(standing, key=lambda s: (s.event is None, -s.probability, s.id))
         return Suggestions(ordered, unencoded, used.id if used else None, engine.snapshot.number)
+
+
+def _require_hits(k: int) -> None:
+    if k < 1:
+        raise UsageError(f"k is {k}. Ask for at least one hit.")
 
 
 def _warn_of(unencoded: int) -> None:
@@ -150,31 +187,3 @@ def _query_files(
         else:
             listing.failed.append(Failure(entry.listed_at, "it names no local file. Give a path."))
     return files, listing.failed
-
-
-def _qualifying(
-    pool: Pool,
-    where: str | None,
-    near: tuple[float, float] | None = None,
-    within_km: float | None = None,
-    unassigned: bool = False,
-) -> tuple[np.ndarray, int]:
-    """The pool's rows that pass the filters, and how many more would if they were encoded."""
-    if (near is None) != (within_km is None):
-        raise UsageError("Give both a place and a distance: --near LON,LAT --within-km N.")
-    if near and not (
-        abs(near[0]) <= 180 and abs(near[1]) <= 90 and 0 <= (within_km or 0) < math.inf
-    ):
-        raise UsageError("Give a longitude within 180, a latitude within 90 and a distance from 0.")
-    allowed = pool.snapshot.database.assets_where(where) if where else None
-    masks = []
-    for rows in (pool.rows, pool.unencoded):
-        mask = np.ones(len(rows), bool)
-        if unassigned:
-            mask &= rows["event"].is_null().to_numpy()
-        if allowed is not None:
-            mask &= pc.is_in(rows["asset"], allowed).to_numpy()
-        if near and within_km is not None:
-            mask &= distance_km(*near, rows["lon"].to_numpy(), rows["lat"].to_numpy()) <= within_km
-        masks.append(mask)
-    return np.flatnonzero(masks[0]), int(masks[1].sum())

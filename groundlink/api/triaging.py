@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -16,7 +16,7 @@ from groundlink.core.errors import UsageError
 
 if TYPE_CHECKING:
     from groundlink.api.catalogue import Filters, Row
-    from groundlink.retrieval.hits import Result, SearchResults
+    from groundlink.retrieval.hits import SearchResults
 
 Pairs = Sequence[tuple[str, str]]  # Of an asset and an event.
 
@@ -25,13 +25,11 @@ _SUGGESTED = pa.schema(
 )
 _QUEUE = """
     with refused as (select asset as id, list(event order by event) as events
-                     from rejections group by asset),
-    standing as (select s.* from suggested s left join refused r using (id)
-                 where not coalesce(list_contains(r.events, s.event), false))
+                     from rejections group by asset)
     select id, s.event as suggestion, s.probability, s.basis,
            coalesce(r.events, []) as rejected
     from (select id from assets where {condition})
-    left join standing s using (id) left join refused r using (id)
+    left join suggested s using (id) left join refused r using (id)
     order by suggestion is null, s.probability desc nulls last, id
 """
 
@@ -117,29 +115,12 @@ class Triaging(Browsing, Searching, Events):
         return Decided(len(accept), len(reject), len(undo), self.newest_snapshot())
 
     def search_within(self, filters: Filters, *, k: int = 10, **query: Any) -> SearchResults:
-        """`search` under time-limited filters, without what was rejected for the query's event."""
+        """`search` under time-limited filters."""
         catalogue = self._catalogue()
-        where, rejected = catalogue.bounded(filters), catalogue.rejections
-        depth = 2 * k if rejected else k
-        while True:
-            try:
-                found = self.search(k=depth, where=where, **query)
-            except UsageError:
-                if query.get("id"):
-                    catalogue.require_query(query["id"])
-                raise
-            kept = [_without(result, rejected, k) for result in found.results]
-            # One rejected recording takes all its segments with it, so no fixed spare will do.
-            both = zip(kept, found.results, strict=True)
-            if all(len(own.hits) == k or len(ranked.hits) < depth for own, ranked in both):
-                return replace(found, results=kept)
-            depth *= 4
-
-
-def _without(result: Result, rejected: dict[str | None, set[str]], k: int) -> Result:
-    refused = rejected.get(result.event, ())
-    # Filing an asset under the event outranks an earlier rejection.
-    hits = [hit for hit in result.hits if hit.asset not in refused or hit.event == result.event][:k]
-    if len(hits) == len(result.hits):
-        return result
-    return replace(result, hits=[replace(hit, rank=rank) for rank, hit in enumerate(hits, 1)])
+        where = catalogue.bounded(filters)
+        try:
+            return self.search(k=k, where=where, **query)
+        except UsageError:
+            if query.get("id"):
+                catalogue.require_query(query["id"])
+            raise

@@ -14,7 +14,7 @@ from groundlink.core.records import Route, Setting, Split
 from groundlink.retrieval.engine import Engine
 from groundlink.retrieval.facts import DAY, Facts
 from groundlink.retrieval.pool import Embedding, Pool
-from groundlink.retrieval.queries import scene_query
+from groundlink.retrieval.queries import pooled_query
 from groundlink.retrieval.ranking import Ranker, Ranking
 from groundlink.store.schema.evidence import DAYS_AFTER, USUAL_RADIUS_KM
 
@@ -44,30 +44,38 @@ class Benchmark:
 
     def scenes(self, spaces: Spaces) -> Pool:
         pool = self.engine.pool("scenes", "siav", Embedding(spaces))
-        wanted = True if self.asked is None else pool.facts.event == self.asked
-        return _sample(pool, self._in_split(pool) & wanted, self.most[0])
+        return self._sample(pool, self.most[0], asked=self.asked)
 
     def candidates(self, embedding: Embedding) -> Pool:
         pool = self.engine.pool(self.route, self.setting, embedding)
-        return _sample(pool, self._in_split(pool) & (pool.facts.event != self.absent), self.most[1])
+        return self._sample(pool, self.most[1], absent=self.absent)
 
-    def _in_split(self, pool: Pool) -> np.ndarray:
-        return pc.equal(pool.rows["split"], self.split).fill_null(False).to_numpy()
+    def _sample(
+        self, pool: Pool, most: int, asked: str | None = None, absent: str | None = None
+    ) -> Pool:
+        def make() -> Pool:
+            rows = pool.everything.rows
+            splits = pool.table(rows, ["split"])[0]
+            rows = rows[pc.equal(splits, self.split).fill_null(False).to_numpy()]
+            events = pool.facts(rows).event
+            wanted = (events != absent) & (asked is None or events == asked)
+            return pool.only(pool.sample(pool.select(rows[wanted]), most))
+
+        return self.engine.once(("sample", pool, self.split, most, asked, absent), make)
 
     def rankings(self, ranker: Ranker, assisted: bool) -> Iterator[Ranking]:
         """Of every candidate, for each scene. Only `assisted` shows places, times and filing."""
         scenes, pool = self.scenes(ranker.embedding.spaces), self.candidates(ranker.embedding)
         own, facts = Facts.unknown(len(scenes)), Facts.unknown(len(pool))
         if assisted:
-            own = replace(scenes.facts, event=own.event)
-            filed = np.where(pool.facts.event == self.unassigned, "", pool.facts.event)
-            facts = replace(pool.facts, event=filed)
-        rows = np.arange(len(pool))
+            own, facts = replace(facts_of(scenes), event=own.event), facts_of(pool)
+            facts = replace(facts, event=np.where(facts.event == self.unassigned, "", facts.event))
+        scenes, pool = scenes.knowing(own), pool.knowing(facts)
         for row in range(len(scenes)):
-            yield ranker.rank(scene_query(scenes, row, own), pool, rows, facts, len(rows))
+            yield ranker.rank(pooled_query(scenes, row), pool, pool.everything, len(pool))
 
     def sides(self, embedding: Embedding) -> tuple[Facts, Facts]:
-        return self.scenes(embedding.spaces).facts, self.candidates(embedding).facts
+        return facts_of(self.scenes(embedding.spaces)), facts_of(self.candidates(embedding))
 
     def score(self, ranker: Ranker, assisted: bool = False) -> Row:
         asking, candidates = self.sides(ranker.embedding)
@@ -96,8 +104,8 @@ class Benchmark:
         return {name: retrieval_scores(order, relevant) | rest for name, order in orders.items()}
 
 
-def _sample(pool: Pool, chosen: np.ndarray, most: int) -> Pool:
-    return pool.only(np.sort(np.random.default_rng(0).permutation(np.flatnonzero(chosen))[:most]))
+def facts_of(pool: Pool) -> Facts:
+    return pool.facts(pool.everything.rows)
 
 
 def hazards_by_event(engine: Engine) -> dict[str, str]:

@@ -6,6 +6,7 @@ Each event in turn is left out of the link head, the examples and the registry.
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -21,6 +22,7 @@ from groundlink.eval.retrieval import (
     BENCHMARK_ROUTES,
     Benchmark,
     Row,
+    facts_of,
     hazards_by_event,
     mean_of,
     method_rows,
@@ -48,7 +50,7 @@ def unseen_rows(
         engine.snapshot.read("events"),
     )
     whole = Benchmark(engine, "a1", "siav", split)
-    asked = np.unique(whole.scenes(spaces).facts.event)
+    asked = np.unique(facts_of(whole.scenes(spaces)).event)
     if len(set(examples.events)) < 2:
         raise UsageError("Leaving an event out needs encoded evidence of at least two events.")
     asked = np.random.default_rng(0).permutation(asked)[:_MOST_EVENTS]
@@ -58,9 +60,9 @@ def unseen_rows(
             others = np.flatnonzero(examples.events != event)
             head, _ = fit_link(examples.take(others))
             registry = events.filter(pc.field("event") != event)
-            link = LinkRanker(spaces, head, examples.take(others), registry)
+            link = LinkRanker(spaces, head, partial(examples.take, others), registry)
             few_shot = [
-                LinkRanker(spaces, head, examples.take(np.append(others, drawn)), events)
+                LinkRanker(spaces, head, partial(examples.take, np.append(others, drawn)), events)
                 for drawn in _draws(chosen, event)
             ]
             rows += _retrieval(replace(whole, asked=event, unassigned=event), link, few_shot)

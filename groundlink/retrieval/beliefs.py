@@ -1,6 +1,8 @@
 """Which event each observation shows, by its content, its place and time, and its filing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,15 +14,12 @@ from groundlink.fusion.link_newcomers import MOST_ANCHORS, Newcomers
 from groundlink.retrieval.extents import Extents
 from groundlink.retrieval.facts import Facts
 from groundlink.retrieval.hazards import HazardModel
-from groundlink.retrieval.pool import Pool
 from groundlink.retrieval.views import views_of
 
 _LIKELIEST = 8  # The events that are kept for each observation.
-_BLOCK = 2048
 _CONTENT_ERRS = 0.02  # However sure it is.
 _ODDS_INSIDE = 300.0
 _NEW_SHARE_WITH_CLUSTER = 0.8
-_SAMPLE = 256  # Of a pool, to say what is usual in it.
 _HAZARD_ERRS = 0.2
 _EMPTY_EVENTS = 0.05  # The odds of all the events that have no evidence, against a new one.
 _GROUND_PICTURES = ("photo", "frames", "video")
@@ -44,6 +43,9 @@ class Beliefs:
     def join(cls, parts: list["Beliefs"]) -> "Beliefs":
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
+    def take(self, rows: np.ndarray) -> "Beliefs":
+        return Beliefs(*(values.take(rows, 0) for values in vars(self).values()))
+
     def given_cluster(self, presence: float) -> "Beliefs":
         """Where evidence of an unknown event is arriving, a query is more often of that event."""
         share = NEW_EVENT_SHARE + (_NEW_SHARE_WITH_CLUSTER - NEW_EVENT_SHARE) * presence
@@ -53,25 +55,19 @@ class Beliefs:
         return replace(self, chances=chances / total[:, None], new=new / total)
 
 
-@dataclass(frozen=True)
-class Survey:
-    beliefs: Beliefs  # Of every row of a pool.
-    cluster: float  # The probability that its unassigned evidence includes a new event's.
-    sample: Features
-
-
 def _odds(probability: Any) -> Any:
     return probability / (1 - probability)
 
 
 class Judge:
+    """`examples` is called only once something unassigned is to be judged, and then once."""
+
     def __init__(
-        self, spaces: Spaces, head: LinkHead, examples: Examples, events: pa.Table
+        self, spaces: Spaces, head: LinkHead, examples: Callable[[], Examples], events: pa.Table
     ) -> None:
         events = events.sort_by("event")
-        self.events = events["event"].to_numpy().astype(str)
-        self._spaces, self._examples = spaces, examples
-        self._model = EventModel(head, examples, self.events)
+        self.events = np.array(events["event"].to_pylist(), str)
+        self._spaces, self._head, self._read_examples = spaces, head, examples
         self._extents = Extents(events)
         own = events["hazard"].to_pylist()
         self.zero_shot = HazardModel(spaces, [hazard for hazard in own if hazard])
@@ -79,8 +75,19 @@ class Judge:
         self.hazards_of = np.zeros((len(own), len(self.hazards)), np.float32)
         for row, (event, hazard) in enumerate(zip(self.events, own, strict=True)):
             self.hazards_of[row] = np.equal(self.hazards, hazard) if hazard else self._shown(event)
-        empty = ~np.isin(self.events, examples.events)
-        self._standing = np.where(empty, _EMPTY_EVENTS / max(empty.sum(), 1), 1)
+
+    @cached_property
+    def _examples(self) -> Examples:
+        return self._read_examples()
+
+    @cached_property
+    def _model(self) -> EventModel:
+        return EventModel(self._head, self._examples, self.events)
+
+    @cached_property
+    def _standing(self) -> np.ndarray:
+        empty = ~np.isin(self.events, self._examples.events)
+        return np.where(empty, _EMPTY_EVENTS / max(empty.sum(), 1), 1)
 
     def _shown(self, event: str) -> np.ndarray:
         """The hazards of an event with none recorded: those of its photos, and else any."""
@@ -88,18 +95,6 @@ class Judge:
         photos = self._examples.views["photo"][self._examples.events == event]
         sights = self.zero_shot.look(Features.of({"photo": photos[photos.any(axis=1)]}))
         return np.vstack([even, sights.hazards]).mean(axis=0)
-
-    def survey(self, pool: Pool, facts: Facts) -> Survey:
-        """The pool has at least one row."""
-        newcomers = self._newcomers(pool, np.flatnonzero(facts.event == ""))
-        parts = [
-            self.believe(pool.features(rows), pool.textures(rows), facts.take(rows), newcomers)
-            for rows in np.array_split(np.arange(len(pool)), len(pool) // _BLOCK + 1)
-        ]
-        sample = pool.features(np.random.default_rng(0).permutation(len(pool))[:_SAMPLE])
-        return Survey(
-            Beliefs.join(parts), next((n.presence for n in newcomers.values()), 0), sample
-        )
 
     def believe(
         self,
@@ -158,9 +153,9 @@ class Judge:
         new = unlike / (1 + shares.sum(axis=1))
         return known + shares * new[:, None], new
 
-    def _newcomers(self, pool: Pool, unassigned: np.ndarray) -> dict[str, Newcomers]:
-        sample = np.random.default_rng(0).permutation(unassigned)[:MOST_ANCHORS]
-        views = views_of(pool.features(sample), None, self._spaces) if len(sample) else {}
+    def newcomers(self, unassigned: Features) -> dict[str, Newcomers]:
+        """From a sample of at most `MOST_ANCHORS`."""
+        views = views_of(unassigned, None, self._spaces) if len(unassigned) else {}
         found = {}
         for name in [name for name in _GROUND_PICTURES if name in views]:
             known = np.flatnonzero(self._examples.views[name].any(axis=1))[:MOST_ANCHORS]

@@ -1,15 +1,20 @@
 """A search's answer."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from groundlink.core.geo import distance_km
 from groundlink.core.records import Failure, Interval
+from groundlink.retrieval.exact import best_of
 from groundlink.retrieval.facts import Facts
-from groundlink.retrieval.pool import Pool, best_of
+from groundlink.retrieval.pool import Pool
 from groundlink.retrieval.ranking import Ranking
 from groundlink.retrieval.repeats import Repeats
+
+Rejected = Mapping[str | None, Collection[str]]  # The assets that people rejected for each event.
 
 _SPARE = 10
 _COLUMNS = [
@@ -26,6 +31,8 @@ _COLUMNS = [
     "segment",
     "start_s",
     "end_s",
+    "lon",
+    "lat",
 ]
 
 
@@ -80,17 +87,19 @@ def answer(
     pool: Pool,
     repeats: Repeats | None,
     count: int,
+    rejected: Rejected,
 ) -> Result:
     """The best `count` distinct hits. `rank` is asked for more while repeats take their places."""
     depth = 2 * count + _SPARE if repeats else count
     while True:
         ranking = rank(depth)
-        best = best_of(ranking.scores, depth)
+        ranked = _best(ranking, pool, depth)
+        best = _unrejected(ranked, ranking, pool, rejected)
         groups: dict[int, list[int]] = {}
         firsts = repeats.firsts(ranking.rows[best]) if repeats else range(len(best))
         for position, first in zip(best.tolist(), firsts, strict=True):
             groups.setdefault(first, []).append(position)
-        if len(groups) >= count or len(best) < depth:
+        if len(groups) >= count or len(ranked) < depth:
             break
         depth *= 4
     hits = _hits(list(groups.values())[:count], facts, ranking, pool)
@@ -98,14 +107,39 @@ def answer(
     return Result(name, ranking.abstained, ranking.event, hits, *place, ranking.novelty)
 
 
+def _best(ranking: Ranking, pool: Pool, depth: int) -> np.ndarray:
+    """Equal scores go by id, since the order of a pool's rows depends on what is indexed."""
+    scores = ranking.scores
+    best = best_of(scores, depth + 1)
+    if np.diff(scores[best]).all():
+        return best[:depth]
+    best = np.flatnonzero(scores >= scores[best[-1]])
+    ids = np.array(pool.table(ranking.rows[best], ["id"])[0].to_pylist(), str)
+    return best[np.lexsort((ids, -scores[best]))[:depth]]
+
+
+def _unrejected(best: np.ndarray, ranking: Ranking, pool: Pool, rejected: Rejected) -> np.ndarray:
+    """Filing an asset under the event outranks an earlier rejection."""
+    if not (refused := rejected.get(ranking.event)):
+        return best
+    rows = pool.table(ranking.rows[best], ("asset", "recording", "event")).to_pylist()
+    kept = [
+        r["event"] == ranking.event or (r["recording"] or r["asset"]) not in refused for r in rows
+    ]
+    return best[np.array(kept, bool)]
+
+
 def _hits(groups: list[list[int]], facts: Facts, ranking: Ranking, pool: Pool) -> list[Hit]:
     rows = ranking.rows[[group[0] for group in groups]]
-    distances = distance_km(facts.lon, facts.lat, pool.facts.lon[rows], pool.facts.lat[rows])
-    described = pool.rows.select(_COLUMNS).take(rows).to_pylist()
+    table = pool.table(rows, _COLUMNS)
+    distances, described = (
+        distance_km(facts.lon, facts.lat, table["lon"], table["lat"]),
+        table.to_pylist(),
+    )
     hits: list[Hit] = []
     for (position, *copies), row, distance in zip(groups, described, distances, strict=True):
-        start, end = row["start_s"], row["end_s"]
-        if row["kind"] == "transcript" and row["duration"] is not None:
+        start, end = _number(row["start_s"]), _number(row["end_s"])
+        if row["kind"] == "transcript" and not math.isnan(row["duration"]):
             start, end = Interval.from_part(row["part"])
         members = [row[column] for column in ("photo", "segment") if row[column]]
         chances = ranking.probabilities
@@ -125,7 +159,7 @@ def _hits(groups: list[list[int]], facts: Facts, ranking: Ranking, pool: Pool) -
                 end=end,
                 members=members if row["kind"] == "bundle" else None,
                 probability=None if chances is None else float(chances[position]),
-                repeats=[pool.rows["id"][ranking.rows[copy]].as_py() for copy in copies],
+                repeats=pool.table(ranking.rows[copies], ["id"])[0].to_pylist() if copies else [],
             )
         )
     return hits

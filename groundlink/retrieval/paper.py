@@ -7,9 +7,8 @@ import numpy as np
 
 from groundlink.core.features import Features
 from groundlink.core.records import MODALITY_OF, SETTINGS
-from groundlink.retrieval.facts import Facts
-from groundlink.retrieval.pool import Embedding, Pool
-from groundlink.retrieval.ranking import Query, Ranking, rank_by_product
+from groundlink.retrieval.pool import Embedding, Pool, Selection
+from groundlink.retrieval.ranking import Query, Ranking
 from groundlink.store.runs import Run, read_weights
 from groundlink.store.snapshot import Snapshot
 
@@ -32,9 +31,12 @@ class PaperRanker:
         self._snapshot, self._run = snapshot, run
         self.embedding = Embedding(run.spaces, run.id, self._represent)
 
-    def rank(self, query: Query, pool: Pool, rows: np.ndarray, facts: Facts, count: int) -> Ranking:
+    def rank(self, query: Query, pool: Pool, among: Selection, count: int) -> Ranking:
         basis = f"alike to the type-trained {self._run.method} head"
-        return rank_by_product(pool, rows, self._represent(query.features)[0], count, basis)
+        channel, probe = pool.channels[0].name, self._represent(query.features)[0]
+        rows = pool.nominate(among, {channel: probe}, count)
+        scores = pool.vectors(channel, rows) @ probe if len(rows) else np.zeros(0)
+        return Ranking(rows, scores, lambda _: basis)
 
     @cached_property
     def _classifier(self) -> "Classifier":

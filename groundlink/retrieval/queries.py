@@ -19,7 +19,7 @@ from groundlink.encoders.spec import EncoderSpec
 from groundlink.retrieval.facts import Facts
 from groundlink.retrieval.pool import Pool
 from groundlink.retrieval.ranking import Query
-from groundlink.retrieval.views import SCENE_ROLES, read_textures
+from groundlink.retrieval.views import SCENE_ROLES, as_indexed, read_textures
 from groundlink.store.objects import file_sha256
 from groundlink.store.snapshot import Snapshot
 from groundlink.store.vectors import ALONE, read_features, read_vectors
@@ -40,12 +40,11 @@ class _Planned:
     facts: Facts
 
 
-def scene_query(scenes: Pool, row: int, facts: Facts) -> Query:
-    """A row of the pool of scenes, knowing only `facts` of that pool."""
+def pooled_query(pool: Pool, row: int) -> Query:
     rows = np.array([row])
-    vectors = _absent(1, scenes.embedding.spaces) | scenes.features(rows).vectors
-    name = scenes.rows["id"][row].as_py()
-    return Query(name, Features.of(vectors), facts.take(rows), scenes.textures(rows))
+    vectors = _absent(1, pool.embedding.spaces) | pool.features(rows).vectors
+    name = pool.table(rows, ["id"])[0][0].as_py()
+    return Query(name, Features.of(vectors), pool.facts(rows), pool.textures(rows))
 
 
 def _absent(count: int, spaces: Spaces) -> dict[Role, np.ndarray]:
@@ -54,6 +53,8 @@ def _absent(count: int, spaces: Spaces) -> dict[Role, np.ndarray]:
 
 def stored_queries(snapshot: Snapshot, spaces: Spaces, id_: str) -> list[Query]:
     """One query, or one for each window of a large scene or each segment of a recording."""
+    cut = snapshot.read("assets", ["id"], matching=("parent", [id_]))["id"].to_pylist()
+    snapshot = snapshot.about([id_, *cut])
     rows = snapshot.query(
         f"""
         select o.*, a.lon, a.lat, a.captured_at from ({ALONE}) o join _assets a on a.id = o.asset
@@ -68,9 +69,8 @@ def stored_queries(snapshot: Snapshot, spaces: Spaces, id_: str) -> list[Query]:
         )
     is_scene = rows["scene"][0].is_valid
     read = read_features(snapshot, rows, spaces, SCENE_ROLES if is_scene else tuple(MODALITY_OF))
-    # Rounded as a pool holds them, so that `scene_query` gives the same answer.
-    rounded = {role: v.astype(np.float16).astype(np.float32) for role, v in read.vectors.items()}
-    features, facts = Features.of(_absent(len(rows), spaces) | rounded), Facts.of(rows)
+    features = Features.of(_absent(len(rows), spaces) | as_indexed(read).vectors)
+    facts = Facts.of(rows)
     textures = read_textures(snapshot, rows) if is_scene else None
     if not features.any_present().any():
         raise UsageError(f"{id_!r} has not been encoded. Run `groundlink encode STORE` first.")

@@ -9,7 +9,7 @@ import numpy as np
 from groundlink.core.features import Features, Spaces
 from groundlink.core.records import MODALITY_OF, Role
 from groundlink.retrieval.facts import Facts
-from groundlink.retrieval.pool import Embedding, Pool
+from groundlink.retrieval.pool import Embedding, Pool, Selection
 
 
 @dataclass(frozen=True)
@@ -38,24 +38,7 @@ class Ranking:
 class Ranker(Protocol):
     embedding: Embedding
 
-    def rank(self, query: Query, pool: Pool, rows: np.ndarray, facts: Facts, count: int) -> Ranking:
-        """Score `rows` of the pool, knowing only `facts` of the pool's candidates."""
-
-
-def rank_by_product(
-    pool: Pool, rows: np.ndarray, probe: np.ndarray, count: int, basis: str
-) -> Ranking:
-    rows = pool.nearest(rows, probe, count)
-    return Ranking(rows, pool.vectors(rows) @ probe, lambda _: basis)
-
-
-def lay_out(pool: Pool, by_role: dict[Role, np.ndarray]) -> np.ndarray:
-    """A probe of the pool's side-by-side features, with zeros for the roles not given."""
-    spaces = pool.embedding.spaces
-    return np.concatenate(
-        [by_role.get(role, np.zeros(spaces[MODALITY_OF[role]].dim)) for role in pool.roles],
-        dtype=np.float32,
-    )
+    def rank(self, query: Query, pool: Pool, among: Selection, count: int) -> Ranking: ...
 
 
 _PICTURES: tuple[Role, ...] = ("post", "photo", "video")
@@ -88,6 +71,7 @@ class RawRanker:
     def __init__(self, spaces: Spaces) -> None:
         self.embedding = Embedding(spaces)
 
-    def rank(self, query: Query, pool: Pool, rows: np.ndarray, facts: Facts, count: int) -> Ranking:
+    def rank(self, query: Query, pool: Pool, among: Selection, count: int) -> Ranking:
+        rows = among.kept(among.rows)
         scores = mean_cosine(pool.features(rows), likeness_probes(query, pool))
         return Ranking(rows, scores, lambda _: "looks alike")

@@ -25,7 +25,7 @@ class Repeats:
     def firsts(self, rows: np.ndarray) -> list[int]:
         """For each of `rows`, the first position that holds the same content or a copy of it."""
         seen: dict[int, int] = {}
-        firsts = [seen.setdefault(key, i) for i, key in enumerate(self._pool.keys[rows].tolist())]
+        firsts = [seen.setdefault(key, i) for i, key in enumerate(self._pool.keys(rows).tolist())]
         for later, earlier in self._copied(rows[:_MOST_COMPARED]):
             firsts[later] = min(firsts[later], firsts[earlier])
         return [firsts[first] for first in firsts]
@@ -60,7 +60,7 @@ class Repeats:
         from groundlink.media.images import read_image
 
         if row not in self._prints:
-            file = self._pool.rows["picture"][row].as_py()
+            (file,) = self._pool.table(np.array([row]), ("sha256", "path", "linked")).to_pylist()
             try:
                 self._prints[row] = fingerprint(read_image(locator.locate(**file), "", READ_SIDE))
             except EvidenceError:  # A linked file has gone. A blank print matches nothing.

@@ -28,18 +28,18 @@ def suggest_events(ranker: LinkRanker, pool: Pool, rows: np.ndarray) -> list[Sug
     """One for each asset among `rows`. A recording gets the mean over its segments."""
     if len(rows) == 0:
         return []
-    judge, beliefs = ranker.judge, ranker.survey(pool, pool.facts).beliefs
+    judge, beliefs = ranker.judge, ranker.survey(pool).of(pool, rows).beliefs
     parts: dict[str, list[int]] = {}
-    for asset, row in zip(pool.rows["asset"].take(rows).to_pylist(), rows.tolist(), strict=True):
+    for row, asset in enumerate(pool.table(rows, ["asset"])[0].to_pylist()):
         parts.setdefault(asset, []).append(row)
     suggestions = []
     for asset, own in parts.items():
         events, chances = beliefs.events[own], beliefs.chances[own]
         totals = np.bincount(events.ravel(), chances.ravel(), minlength=1) / len(own)
-        event, new = int(totals.argmax()), beliefs.new[own].mean()
+        event, new = int(totals.argmax()), beliefs.new[own].sum() / len(own)
         whole = max(1, totals.sum() + new)
         if totals[event] > new:
-            clearest = own[(chances * (events == event)).sum(axis=1).argmax()]
+            clearest = own[(chances * (events == event)).sum(axis=1).argmax() if own[1:] else 0]
             basis = judge.reason(beliefs, clearest, event)
             suggestion = Suggestion(
                 asset, str(judge.events[event]), float(totals[event] / whole), basis

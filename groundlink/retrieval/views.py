@@ -1,5 +1,6 @@
 """The vectors that the link head reads: the encoders' own, and the textures of scenes."""
 
+import numpy as np
 import pyarrow as pa
 
 from groundlink.core.features import Features, Spaces
@@ -15,6 +16,12 @@ SCENE_ROLES: tuple[Role, ...] = ("post", "pre")
 
 def read_textures(snapshot: Snapshot, members: pa.Table) -> Features:
     return read_features(snapshot, members, {"satellite": space_of(TEXTURE)}, SCENE_ROLES)
+
+
+def as_indexed(features: Features) -> Features:
+    """Rounded as an index holds them, so that an answer is the same with and without one."""
+    rounded = {r: v.astype(np.float16).astype(np.float32) for r, v in features.vectors.items()}
+    return Features(rounded, features.present)
 
 
 def views_of(features: Features, textures: Features | None, spaces: Spaces) -> Views:

@@ -7,8 +7,8 @@ from groundlink.core.features import Space
 from groundlink.core.records import MODALITY_OF, Role
 from groundlink.encoders.cache import encoder_of
 from groundlink.encoders.pipeline import Item, encode_items
-from groundlink.retrieval.pool import Pool
-from groundlink.retrieval.ranking import Ranking, lay_out, mean_cosine
+from groundlink.retrieval.pool import Pool, Selection
+from groundlink.retrieval.ranking import Ranking, mean_cosine
 
 LONGEST_QUERY = 10_000  # Characters.
 
@@ -17,7 +17,7 @@ _SHORTLIST = 500
 _TEXT_WEIGHT = 0.25
 
 
-def rank_by_words(words: str, pool: Pool, rows: np.ndarray, count: int) -> Ranking:
+def rank_by_words(words: str, pool: Pool, among: Selection, count: int) -> Ranking:
     """Against pictures where their encoder reads words, and against the candidates' own text."""
     if not words.strip() or len(words) > LONGEST_QUERY:
         raise UsageError(f"Give some words to search for, up to {LONGEST_QUERY:,} characters.")
@@ -29,17 +29,14 @@ def rank_by_words(words: str, pool: Pool, rows: np.ndarray, count: int) -> Ranki
             f"The encoders of this route ({names}) cannot read words. "
             "Encode with clip-b32, or search the texts with --route text."
         )
-    if len(rows) == 0:
-        return Ranking(rows, np.zeros(0), str)
+    if len(among) == 0:
+        return Ranking(among.rows, np.zeros(0), str)
     vectors = {space: _embed(words, space) for space in readers}
     probes: dict[Role, np.ndarray] = {r: vectors[s] for r, s in spaces.items() if s in readers}
     text = probes.pop("text", None)
     weight = _TEXT_WEIGHT if probes else 1.0
-    probe = lay_out(pool, probes if text is None else probes | {"text": weight * text})
-    # A sum over roles favours candidates that have more of them, so each role nominates too.
-    nominations = [probe, *(lay_out(pool, {role: vector}) for role, vector in probes.items())]
-    shortlist = max(count, _SHORTLIST)
-    rows = np.unique(np.concatenate([pool.nearest(rows, p, shortlist) for p in nominations]))
+    sought = probes if text is None else probes | {"text": text}
+    rows = pool.nominate(among, sought, max(count, _SHORTLIST))
     features = pool.features(rows)
     by_picture = mean_cosine(features, probes)
     by_text = mean_cosine(features, {} if text is None else {"text": text})

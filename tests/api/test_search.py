@@ -264,3 +264,16 @@ def test_a_transcript_names_its_recording_if_it_has_one(built, tmp_path):
     assert (zebra.asset, zebra.start, zebra.end) == (recording.as_py(), 1, 2)
     assert (pelican.asset, pelican.start) == (pelican.id, 1)
     assert (toucan.asset, toucan.start) == ("typed", None)
+
+
+def test_what_was_rejected_for_an_event_is_neither_found_nor_suggested_for_it(built, tmp_path):
+    add_unassigned(built, tmp_path)
+    built.encode(encoders=ENCODERS)
+    built.decide(reject=[("new-hill-fire-0", "hill-fire")])
+    found = hits(built, id="hill-fire-s0", where="event is null", k=5)
+    assert (len(found), found[0].id) == (5, "new-hill-fire-1")
+    assert "new-hill-fire-0" not in {hit.id for hit in found}
+    assert len(hits(built, id="town-quake-s0", where="event is null")) == 6
+    assert [s.id for s in built.suggest().suggestions if s.event == "hill-fire"] == [
+        "new-hill-fire-1"
+    ]

@@ -5,7 +5,7 @@ import pytest
 
 import groundlink as gl
 from groundlink.encoders import cache
-from groundlink.retrieval.pool import Embedding, Pool
+from groundlink.retrieval.indexing import extend_indexes
 from groundlink.store import runs, withdrawal
 from groundlink.store.schema import TABLES, VIEWS
 from tests.collection import draw_photo, write_manifest, write_scene
@@ -212,10 +212,7 @@ def test_an_encoding_job_drops_what_was_withdrawn_meanwhile(empty, tmp_path, mon
 
 def test_no_job_can_save_a_run_a_label_or_an_index_of_what_was_withdrawn(built, tmp_path):
     store, before = built._store(), built._snapshot()
-    [run] = runs.list_runs(before)
     shutil.rmtree(tmp_path / "store/cache")
-    pool = Pool(before, "a1", "siav", Embedding(run.spaces))
-    pool.vectors(np.arange(len(pool)))
     built.withdraw(PHOTO, purge=True)
 
     with pytest.raises(gl.UsageError, match="withdrawn meanwhile"):
@@ -223,7 +220,7 @@ def test_no_job_can_save_a_run_a_label_or_an_index_of_what_was_withdrawn(built, 
     with store.commit("test") as commit:
         commit.put("labels", [{"asset": PHOTO, "task": "type", "route": "late"}])
     assert len(store.snapshot().read("labels", where="route = 'late'")) == 0
-    pool.extend_index()
+    extend_indexes(before)
     assert store.folder.files_under("cache") == set()
 
 

@@ -1,13 +1,16 @@
 """The search and suggest commands."""
 
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option, Typer
 
-import groundlink
 from groundlink.app.cli import options as opt
 from groundlink.app.cli.output import finish, say, show_rows
 from groundlink.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from groundlink.api.searching import Searching
 
 app = Typer()
 
@@ -43,7 +46,7 @@ def search(
     as_json: opt.Json = False,
 ) -> None:
     """Rank evidence by how likely it is to show the query's event."""
-    found = groundlink.open(store).search(
+    found = _open(store).search(
         post=post,
         pre=pre,
         id=id,
@@ -72,8 +75,15 @@ def suggest(
     as_json: opt.Json = False,
 ) -> None:
     """Suggest an event for each unassigned asset. Nothing is stored."""
-    found = groundlink.open(store).suggest(where=where, run=run, snapshot=snapshot)
+    found = _open(store).suggest(where=where, run=run, snapshot=snapshot)
     finish(found, as_json, lambda document: show_rows(document["suggestions"]))
+
+
+def _open(store: Path) -> "Searching":
+    """The rest of the facade takes a tenth of a second to import."""
+    from groundlink.api.searching import Searching
+
+    return Searching(store)
 
 
 def parse_position(text: str) -> tuple[float, float]:
