@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from groundlink.api.base import StrPath
@@ -18,6 +17,7 @@ from groundlink.core.errors import NothingToTrainError, UsageError, one_of
 from groundlink.core.records import MODALITIES, Failure
 from groundlink.curate.segments import cut_recordings
 from groundlink.store.marks import are_few
+from groundlink.store.store import is_vacant
 
 if TYPE_CHECKING:
     from groundlink.curate.bundles import BundleReport
@@ -112,7 +112,7 @@ class Building(Learning):
         if not sources:
             raise UsageError("Name at least one manifest, file or folder to ingest.")
         # A folder with something in it is a store, or is refused before the sources are read.
-        is_new = not any(Path(self._location).glob("*"))
+        is_new = self._opened is None and is_vacant(self._location)
         store = None if is_new else self._store(create=not dry_run)
         report = ingest(
             store,
