@@ -68,11 +68,12 @@ class LabelMapping:
 
 
 def mapping_key(task: str, source_label: str) -> tuple[str, str]:
-    # Signs and points count in a number: "-1" and "1" are different labels.
-    text = source_label.strip()
+    """Signs count: -1 and 1, 2+ and 2, or A- and A are different labels. So does a lone emoji."""
+    text = unicodedata.normalize("NFKC", source_label).strip().replace("\u2212", "-")
     if re.fullmatch(r"[-+]?\d+([.,]\d+)?", text):
-        return task, f"{float(text.replace(',', '.')):g}"
-    return task, _normal(text)
+        return task, f"{float(text.replace(',', '.')):.15g}"
+    signs = "".join(c for c in text if unicodedata.category(c) == "Sm")
+    return task, (_normal(text) + signs + "-" * text.endswith("-")) or text
 
 
 @cache

@@ -146,6 +146,11 @@ def printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def require_unicode(name: str) -> None:
+    if name != printable(name) or "\0" in name:
+        raise EvidenceError(name, "the name is not valid Unicode. Rename it.")
+
+
 def digest_of(*facts: object) -> str:
     return hashlib.sha256(json.dumps(facts, default=str, sort_keys=True).encode()).hexdigest()
 

@@ -6,18 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from groundlink.core.records import Failure
-from groundlink.ingest.entries import EventFacts, Listing
+from groundlink.ingest.entries import EventFacts, Listing, printable
 from groundlink.ingest.manifest import POSITION_SYNONYMS
-from groundlink.ingest.registry import checked
+from groundlink.ingest.registry import checked, name_key
 from groundlink.ingest.tables import TABLE_SUFFIXES, NoHeaderError, read_table
-from groundlink.ingest.values import (
-    day_comes_first,
-    given,
-    parse_end,
-    parse_km,
-    parse_position,
-    parse_time,
-)
+from groundlink.ingest.values import day_comes_first, given, parse_km, parse_position, parse_time
 
 _COLUMNS = ("event", "hazard", "name", "aliases", "start", "end", "lon", "lat", "radius_km")
 _SYNONYMS = POSITION_SYNONYMS | {
@@ -43,14 +36,18 @@ def read_event_table(path: Path) -> Listing:
         raise NoHeaderError(path, "no column is named 'event'. Add one if this lists events.")
     day_first = day_comes_first([*table.column("start"), *table.column("end")])
     listing = Listing(failed=table.failed, claimed={path})
+    first_said: dict[str, EventFacts] = {}
     for row in table.rows:
         if "hazard" not in row.cells and row.cells.get("event", "").strip().lower() == "total":
             listing.skip(table.name_row(row), "it is a row of totals.")
             continue
         try:
-            listing.events.append(checked(_facts(row.cells, str(path), day_first)))
+            facts = checked(_facts(row.cells, str(path), day_first))
+            if first_said.setdefault(name_key(facts.event), facts) != facts:
+                raise ValueError("an earlier row says otherwise of this event. Keep one of them.")
         except ValueError as error:
             listing.failed.append(Failure(table.name_row(row, row.cells.get("event")), str(error)))
+    listing.events = list(first_said.values())
     return listing
 
 
@@ -66,7 +63,7 @@ def _facts(cells: dict[str, str], source: str, day_first: bool | None) -> EventF
         hazard=hazard,
         aliases=_aliases(aliases) if aliases else (),
         starts_at=parse_time(start, day_first) if start else None,
-        ends_at=parse_end(end, day_first) if end else None,
+        ends_at=parse_time(end, day_first, is_end=True) if end else None,
         lon=position[0],
         lat=position[1],
         radius_km=parse_km(radius) if radius else None,
@@ -77,6 +74,6 @@ def _facts(cells: dict[str, str], source: str, day_first: bool | None) -> EventF
 def _aliases(cell: str) -> tuple[str, ...]:
     names = re.split(r"[;|\n]" if re.search(r"[;|\n]", cell) else ",", cell)
     if cell.startswith("["):  # A list from JSON or Parquet.
-        with suppress(ValueError):
-            names = [str(name) for name in json.loads(cell)]
+        with suppress(ValueError, RecursionError):
+            names = [printable(str(name)) for name in json.loads(cell)]
     return tuple(name.strip() for name in names if name.strip())

@@ -12,7 +12,7 @@ from groundlink.core.errors import UsageError
 from groundlink.ingest.admission import read_families, without_chosen_split
 from groundlink.ingest.entries import EventFacts
 from groundlink.ingest.registry import Registry, checked, name_key, require_in_order
-from groundlink.ingest.values import parse_end, parse_position, parse_time
+from groundlink.ingest.values import parse_position, parse_time
 from groundlink.store.schema import TABLES
 from groundlink.store.snapshot import Snapshot
 from groundlink.store.store import Store
@@ -46,7 +46,7 @@ def stated_facts(
             hazard,
             tuple(map(str.strip, [aliases] if isinstance(aliases, str) else aliases)),
             starts_at=parse_time(str(start)) if start else None,
-            ends_at=parse_end(str(end)) if end else None,
+            ends_at=parse_time(str(end), is_end=True) if end else None,
             lon=lon,
             lat=lat,
             radius_km=radius_km,

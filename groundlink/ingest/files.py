@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from groundlink.core.errors import EvidenceError, StoreError
 from groundlink.ingest import web
-from groundlink.ingest.entries import Location, Remote, Row, printable
+from groundlink.ingest.entries import Location, Remote, Row, printable, require_unicode
 from groundlink.media.files import reading
 from groundlink.media.probe import MediaInfo, probe
 from groundlink.store.objects import file_sha256
@@ -51,8 +51,7 @@ class Files:
                 self._facts[row["path"]] = _Facts(stamp, row["sha256"], json.loads(row["info"]))
 
     def open(self, location: Location) -> "File":
-        if str(location) != printable(str(location)) or "\0" in str(location):
-            raise EvidenceError(str(location), "the name is not valid Unicode. Rename it.")
+        require_unicode(str(location))
         if isinstance(location, Remote):
             return self._download(location)
         return File(self, str(location), location, self._current(location, _stamp(location)))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from groundlink.core.errors import EvidenceError
 from groundlink.ingest.context import Context
-from groundlink.ingest.entries import Listing
+from groundlink.ingest.entries import Listing, require_unicode
 from groundlink.store.folder import HEADS
 
 _LITTER = re.compile(
@@ -71,6 +71,11 @@ def walk(root: Path, context: Context, listing: Listing) -> Tree:
                 listing.skip(item.path, "it is hidden, or belongs to the operating system.")
                 continue
             path = Path(item.path)
+            try:
+                require_unicode(item.path)
+            except EvidenceError as error:
+                listing.fail(error)
+                continue
             if not (path.is_dir() if item.is_symlink() else item.is_dir()):
                 tree.folders[folder].append(item.name)
             elif context.in_store(real := path.resolve()):

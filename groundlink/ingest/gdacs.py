@@ -1,6 +1,7 @@
 """GDACS RSS feeds, as a source of events."""
 
 import math
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -29,7 +30,7 @@ def read_feed_file(path: Path) -> Listing:
 def read_feed(source: str, content: bytes) -> Listing:
     try:
         items = ElementTree.fromstring(content).findall("channel/item")
-    except ElementTree.ParseError as error:
+    except (ElementTree.ParseError, LookupError, ValueError) as error:  # Or an odd encoding.
         raise EvidenceError(source, f"the feed is not whole ({error}). Fetch it again.") from error
     listing = Listing()
     for number, item in enumerate(items, 1):
@@ -50,21 +51,30 @@ def _facts(item: ElementTree.Element, source: str) -> EventFacts:
         for tag in ("fromdate", "todate")
     )
     lon, lat = parse_position(text("geo:Point/geo:long"), text("geo:Point/geo:lat"))
-    # A cyclone's box can lie an ocean away from it, so only the box's height is used.
-    radius_km = None
-    if lon is not None and (box := text("gdacs:bbox")):
-        _, _, south, north = map(parse_number, box.split())
-        radius_km = round(math.radians(north - south) / 2 * EARTH_RADIUS_KM) or None
+    box = text("gdacs:bbox")
     return EventFacts(
         event=event,
         source=source,
         name=text("gdacs:eventname"),
-        hazard=text("gdacs:eventtype") or event[:2],
+        hazard=text("gdacs:eventtype") or _hazard_code(event),
         aliases=tuple(filter(None, [text("gdacs:glide")])),
         starts_at=starts_at,
         ends_at=ends_at,
         lon=lon,
         lat=lat,
-        radius_km=radius_km,
+        radius_km=_radius_km(box) if box and lon is not None else None,
         extra={tag.removeprefix("gdacs:"): value for tag in _KEPT if (value := text(tag))},
     )
+
+
+def _hazard_code(event: str) -> str | None:
+    """GDACS's ids are a code and a number, as in TC1000643."""
+    return event[:2] if re.fullmatch(r"[A-Z]{2}\d+", event) else None
+
+
+def _radius_km(box: str) -> int | None:
+    """A cyclone's box can lie an ocean away from it, so only the box's height is used."""
+    edges = [parse_number(edge) for edge in box.split()]  # West, east, south and north.
+    if not (len(edges) == 4 and 0 <= edges[3] - edges[2] <= 180):
+        raise ValueError(f"its box {box!r} is not four angles in order. Correct or remove it.")
+    return round(math.radians(edges[3] - edges[2]) / 2 * EARTH_RADIUS_KM) or None

@@ -72,21 +72,27 @@ def clashing_ids(
 ) -> dict[str, Failure]:
     """By id, the rows that would overwrite other evidence: colleagues all count from 1.
 
-    A manifest is taken as a new version of another if half of the ids that they share agree.
+    So do catalogues, whose ids are unique only within a collection. A source is taken as a new
+    version of another if half of the ids that they share agree.
     """
     shared: defaultdict[tuple[str, str], list[Entry]] = defaultdict(list)
     for entry in entries:
-        if entry.manifest and not entry.id_is_derived and entry.id in families:
-            other = families[entry.id][0]["manifest"]
-            if other and other != entry.manifest:
-                shared[entry.manifest, other].append(entry)
+        if not entry.id_is_derived and entry.id in families:
+            stored = families[entry.id][0]
+            own, other = (
+                (entry.manifest, stored["manifest"])
+                if entry.manifest or stored["manifest"]
+                else (entry.source, stored["source"])
+            )
+            if own and other and own != other:
+                shared[own, other].append(entry)
     clashes: dict[str, Failure] = {}
     for (_, other), rows in shared.items():
         differing = [row for row in rows if not _same_evidence(row, families[row.id][0], files)]
         if 2 * len(differing) > len(rows):
             reason = (
                 f"its id names other evidence, from {other}. "
-                "Give this row an id of its own, or make the change in that manifest."
+                "Give it an id of its own, or make the change in that source."
             )
             clashes |= {row.id: Failure(row.listed_at, reason) for row in differing}
     return clashes

@@ -35,7 +35,7 @@ _KINDS_OF: dict[str, tuple[Kind, ...]] = {
 _TEXT_KINDS = ("text", "transcript", "report")
 FAMILY_COLUMNS = (
     *("id", "parent", "kind", "path", "sha256", "linked"),
-    *("manifest", "digest", "source_event"),
+    *("manifest", "source", "digest", "source_event"),
 )
 _WHEREABOUTS = (
     *("id", "id_is_derived", "listed_as", "replaces", "listed_at", "manifest"),

@@ -1,13 +1,14 @@
 """Static STAC catalogues and items, such as Maxar's and Umbra's open data."""
 
-import json
+import codecs
 import os
 import re
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urljoin
 
 from groundlink.core.errors import EvidenceError
@@ -16,11 +17,10 @@ from groundlink.ingest import web
 from groundlink.ingest.context import Context
 from groundlink.ingest.entries import Entry, EventFacts, Listing, Location, Remote
 from groundlink.ingest.registry import AmbiguousEventError
-from groundlink.ingest.values import as_utc
 from groundlink.media.files import read_text
 
 if TYPE_CHECKING:
-    import pystac
+    from groundlink.ingest.stac_documents import Document, Item
 
 MAX_DOCUMENTS = 100_000
 _MAXAR_EVENT = re.compile(r"//maxar-opendata[^/]*/events/([^/]+)/")
@@ -46,7 +46,7 @@ def read_catalogues(starts: Sequence[Location], context: Context, named: bool) -
     # Shallowest first, so that an item is reached through its collection and inherits from it.
     for start in sorted(starts, key=_depth_and_role):
         crawl.follow(start)
-    crawl.listing.entries = _paired(crawl.listing.entries, context)
+    crawl.listing.entries = _paired(crawl.sound_entries(), context)
     return crawl.listing
 
 
@@ -56,13 +56,13 @@ def _depth_and_role(location: Location) -> tuple[int, int]:
 
 
 class _Crawl:
-    # pystac parses each document, but resolves no link: it would read whatever a link names,
-    # and would prefer a downloaded catalogue's `self` link to the files that lie beside it.
+    """A downloaded catalogue's own files are preferred to the addresses that it gives."""
 
     def __init__(self, context: Context, named: bool) -> None:
         self.listing = Listing()
         self._context, self._named = context, named
         self._seen: set[str] = set()
+        self._stands_for: defaultdict[Location | None, set[str]] = defaultdict(set)  # Addresses.
 
     def follow(self, start: Location) -> None:
         pending = deque([(start, _Lineage())])
@@ -79,6 +79,17 @@ class _Crawl:
             except EvidenceError as error:
                 self._report(error)
 
+    def sound_entries(self) -> list[Entry]:
+        """Some providers give each item's image one name, so a file of that name may be any's."""
+        sound = []
+        for entry in self.listing.entries:
+            if len(self._stands_for[entry.path]) > 1:
+                reason = f"{entry.path} may be another item's. Keep each item in its own folder."
+                self.listing.fail(EvidenceError(entry.listed_at, reason))
+            else:
+                sound.append(entry)
+        return sound
+
     def _report(self, error: EvidenceError) -> None:
         if isinstance(error, _NotDownloadedError) and not self._named:
             self.listing.skip(error.source, error.reason)
@@ -86,92 +97,85 @@ class _Crawl:
             self.listing.fail(error)
 
     def _visit(self, location: Location, lineage: _Lineage) -> list[tuple[Location, _Lineage]]:
-        import pystac
+        from groundlink.ingest.stac_documents import Document, Item
+        from groundlink.media.json_files import following
 
         content = (
-            web.read_document(location) if isinstance(location, Remote) else read_text(location)
+            web.read_document(location).removeprefix(codecs.BOM_UTF8)
+            if isinstance(location, Remote)
+            else read_text(location)
         )
-        try:
-            document = json.loads(content)
-            home = next((x["href"] for x in document.get("links", ()) if x["rel"] == "self"), "")
-            if document.get("type") == "FeatureCollection":
-                nodes: list[Any] = [pystac.Item.from_dict(item) for item in document["features"]]
-            else:
-                nodes = [pystac.read_dict(document)]
-        except (pystac.STACError, pystac.STACTypeError, *_MALFORMED) as error:
-            raise EvidenceError(
-                str(location), f"this is not valid STAC ({error!r}). Fetch it again."
-            ) from error
-        if match := _MAXAR_EVENT.search(home):
-            lineage = _Lineage(unquote(match[1]), "CC-BY-NC-4.0", "Maxar Open Data")
-        linked = []
-        for node in nodes:
-            if not isinstance(node, pystac.Item):
-                linked += self._links(document, location, home, _below(node, lineage))
-                continue
+        with following("STAC", str(location)):
+            document = Document.model_validate_json(content)
+            if document.type == "Feature":
+                self._add_item(Item.model_validate_json(content), location, str(location), lineage)
+                return []
+        for number, feature in enumerate(document.features, 1):
+            listed_at = f"{location}, item {number}"
             try:
-                self._add_item(node, location, home, lineage)
+                with following("STAC", listed_at):
+                    self._add_item(Item.model_validate(feature), location, listed_at, lineage)
             except EvidenceError as error:
                 self._report(error)
-        return linked
+        if document.hrefs("next"):
+            self.listing.skip(location, "it is one page of a search. Ingest its other pages too.")
+        return self._links(document, location, _below(document, lineage))
 
     def _links(
-        self, document: dict[str, Any], location: Location, home: str, lineage: _Lineage
+        self, document: "Document", location: Location, lineage: _Lineage
     ) -> list[tuple[Location, _Lineage]]:
         linked, remote = [], 0
-        for link in document["links"]:
-            if link["rel"] in ("child", "item"):
-                try:
-                    linked.append((self._resolve(link["href"], location, home), lineage))
-                except _NotDownloadedError:
-                    remote += 1
-                except EvidenceError as error:
-                    self._report(error)
+        for href in document.hrefs("child", "item"):
+            try:
+                target = self._resolve(href, location, document.home, str(location))
+                linked.append((target, lineage))
+            except _NotDownloadedError:
+                remote += 1
+            except EvidenceError as error:
+                self._report(error)
         if remote:
             reason = f"{remote} of its links lead to the web. Add --download to follow them."
             self._report(_NotDownloadedError(str(location), reason))
         return linked
 
-    def _resolve(self, href: str, location: Location, home: str) -> Location:
+    def _resolve(self, href: str, location: Location, home: str, listed_at: str) -> Location:
         if isinstance(location, Remote):
-            url = web.https_form(urljoin(location.url, href))
-            if not url.startswith(("http://", "https://")):
-                reason = f"it links to {href}, which is no web address. Ask its publisher."
-                raise EvidenceError(location.url, reason)
+            url = _address(location.url, href, listed_at)
             return Remote(url, linked_from=location.linked_from or location.url)
-        if not web.is_url(href) or href.startswith("file://"):
+        if _is_local(href):
             path = _local(href, location)
-            if os.path.lexists(path) or not web.is_url(home) or home.startswith("file://"):
+            if "\0" in href:
+                raise EvidenceError(listed_at, f"it links to {href!r}, which is no name. Mend it.")
+            if os.path.lexists(path) or _is_local(home):
                 return path
-            href = urljoin(home, href)
-        url = web.https_form(href)
-        if (beside := location.parent / unquote(url.rpartition("/")[2])).is_file() and (
-            beside.suffix != ".json"  # Every level of a catalogue has a catalog.json.
-        ):
+        url = _address(home, href, listed_at)
+        beside = location.parent / Path(unquote(url.partition("?")[0])).name
+        # Every level of a catalogue has a catalog.json.
+        if os.path.lexists(beside) and not beside.is_dir() and beside.suffix != ".json":
+            self._stands_for[beside].add(url)
             return beside
         if not self._context.download:
             raise _NotDownloadedError(
-                location,
+                listed_at,
                 f"its image is not on this machine, but at {url}. "
                 "Add --download to fetch it, or put the file beside this one.",
             )
         return Remote(url)
 
     def _add_item(
-        self, item: "pystac.Item", location: Location, home: str, lineage: _Lineage
+        self, item: "Item", location: Location, listed_at: str, lineage: _Lineage
     ) -> None:
-        asset = _image_of(item)
-        if asset is None:
-            self.listing.skip(location, f"the item {item.id} has no GeoTIFF or JPEG 2000 image.")
+        if (asset := item.image()) is None:
+            self.listing.skip(listed_at, f"the item {item.id} has no GeoTIFF or JPEG 2000 image.")
             return
         if isinstance(location, Path):
             self.listing.claimed |= {_local(other.href, location) for other in item.assets.values()}
-        image = self._resolve(asset.href, location, home)
+        image = self._resolve(asset.href, location, item.home, listed_at)
         if isinstance(image, Path):
             self.listing.claimed.add(image)
-        properties = item.properties
-        is_umbra = any(name.startswith("umbra:") for name in properties)
-        time = item.datetime or item.common_metadata.start_datetime
+        lineage, properties = _of_maxar(item.home) or lineage, item.properties
+        others = (properties.model_extra or {}) | {"grid:code": properties.grid_cell}
+        is_umbra = any(name.startswith("umbra:") for name in others)
         event = None if self._context.event else lineage.event
         if event:
             facts = EventFacts(event, "STAC", hazard=hazard_named_in(event), inferred=True)
@@ -179,53 +183,57 @@ class _Crawl:
         self.listing.entries.append(
             Entry(
                 id=item.id,
-                listed_at=str(location),
+                listed_at=listed_at,
                 path=image,
                 kind="satellite",
                 event=event,
-                source=lineage.source or ("Umbra" if is_umbra else item.collection_id),
-                source_group=properties.get("grid:code"),
-                licence=properties.get("license") or lineage.licence,
-                sensor="sar" if any(name.startswith("sar:") for name in properties) else None,
-                captured_at=as_utc(time) if time else None,
+                source=lineage.source or ("Umbra" if is_umbra else item.collection),
+                source_group=properties.grid_cell,
+                licence=properties.license or lineage.licence,
+                sensor="sar" if any(name.startswith("sar:") for name in others) else None,
+                captured_at=properties.time or properties.start_datetime,
                 extra={
-                    name.replace(":", "_"): str(properties[name])
+                    name.replace(":", "_"): str(others[name])
                     for name in _KEPT
-                    if properties.get(name) is not None
+                    if others.get(name) is not None
                 },
             )
         )
 
 
-_MALFORMED = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
+def _is_local(href: str) -> bool:
+    return not web.is_url(href) or href.startswith("file://")
 
 
 def _local(href: str, document: Path) -> Path:
-    name = unquote(href.removeprefix("file://")) if href.startswith("file://") else href
-    return Path(os.path.normpath(document.parent / name))
+    """An href is percent-encoded, though many writers give a file's name as it is."""
+    name = href.removeprefix("file://")
+    as_it_is, decoded = (os.path.normpath(document.parent / n) for n in (name, unquote(name)))
+    return Path(decoded if os.path.lexists(decoded) else as_it_is)
 
 
-def _below(node: "pystac.Catalog", lineage: _Lineage) -> _Lineage:
-    licence = getattr(node, "license", None)
-    providers = getattr(node, "providers", None)
-    return _Lineage(
-        event=lineage.event or (node.id if hazard_named_in(node.id) else None),
-        licence=lineage.licence if licence in (None, "proprietary", "other") else licence,
-        source=providers[0].name if providers else lineage.source or node.id,
+def _address(base: str, href: str, listed_at: str) -> str:
+    with suppress(ValueError):
+        url = web.https_form(urljoin(web.https_form(base), href))
+        if url.startswith(("http://", "https://")):
+            return url
+    raise EvidenceError(
+        listed_at, f"it links to {href}, which is no web address. Ask its publisher."
     )
 
 
-def _image_of(item: "pystac.Item") -> "pystac.Asset | None":
-    """The image made for viewing, or else the first that holds the data."""
-    ranked: list[tuple[bool, bool, int, pystac.Asset]] = []
-    for key, asset in item.assets.items():
-        roles = {key.lower(), *(asset.roles or ())}
-        is_raster = (asset.media_type or "").startswith(("image/tiff", "image/jp2")) or (
-            web.suffix(asset.href) in (".tif", ".tiff", ".jp2")
-        )
-        if is_raster and not any(re.search("mask|thumbnail|overview", role) for role in roles):
-            ranked.append(("visual" not in roles, "data" not in roles, len(ranked), asset))
-    return min(ranked)[-1] if ranked else None
+def _of_maxar(home: str) -> _Lineage | None:
+    match = _MAXAR_EVENT.search(home)
+    return _Lineage(unquote(match[1]), "CC-BY-NC-4.0", "Maxar Open Data") if match else None
+
+
+def _below(catalogue: "Document", lineage: _Lineage) -> _Lineage:
+    lineage, name, licence = _of_maxar(catalogue.home) or lineage, catalogue.id, catalogue.license
+    return _Lineage(
+        event=lineage.event or (name if name and hazard_named_in(name) else None),
+        licence=lineage.licence if licence in (None, "proprietary", "other") else licence,
+        source=catalogue.providers[0].name if catalogue.providers else lineage.source or name,
+    )
 
 
 def _paired(entries: list[Entry], context: Context) -> list[Entry]:

@@ -2,10 +2,12 @@
 
 import csv
 import json
+import math
 import re
 import unicodedata
 import zipfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from itertools import chain, islice
@@ -24,6 +26,7 @@ MAX_BYTES = 1 << 30
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 1_000
 MAX_CELL_CHARACTERS = 10_000_000
+MAX_SHEET_CELLS = 50_000_000
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _JSON_LINES = (".jsonl", ".ndjson")
@@ -31,6 +34,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", *_JSON_LINES, *_WORKBOOKS)
 
 _DELIMITERS = ",;\t|"
 _ROWS_ABOVE_HEADER = 50
+_MOST_REREADS = 20  # Each unclosed quote may be followed to the end of the file.
 _SPLIT_IT = "Split it into several files."
 
 
@@ -93,8 +97,11 @@ class _Header:
                 raise EvidenceError(path, f"two columns are named {name!r}. Rename one.")
             if key in self._synonyms and self._synonyms[key] not in (*spelt_out, *names):
                 name = self._synonyms[key]
-            name = name or " ".join(printable(cell).lower().split()) or f"column_{number}"
-            names.append(f"{name}_{number}" if name in names else name)
+            words = printable(cell).replace("\0", " ").lower().split()  # SQL can hold no NUL.
+            name = name or " ".join(words) or f"column_{number}"
+            while name in names:
+                name = f"{name}_{number}"
+            names.append(name)
         return names
 
 
@@ -141,7 +148,7 @@ def read_table(
 def _decode(path: Path) -> str:
     import ftfy
 
-    with reading(path, UnicodeError):
+    with reading(path):
         text, encoding = ftfy.guess_bytes(path.read_bytes())
     if not encoding.startswith("utf"):  # The same bytes are other letters in each code page.
         raise EvidenceError(
@@ -175,8 +182,13 @@ def _filled(names: Iterable[str], cells: Iterable[str]) -> dict[str, str]:
 
 def _find_header(header: _Header, rows: Iterable[Sequence[str]]) -> tuple[int, int]:
     """The best score among the first rows, and the earliest row that has it."""
-    scores = [header.score(row) for row in islice(rows, _ROWS_ABOVE_HEADER)] or [0]
-    return max(scores), scores.index(max(scores))
+    scores, widest = [], 0
+    for row in islice(rows, _ROWS_ABOVE_HEADER):
+        score, width = header.score(row), sum(map(bool, row))
+        # Titles are narrower than a header. Under a row as wide, a lone "text" is a cell's value.
+        scores.append(0 if score == 1 and 1 < width <= widest else score)
+        widest = max(widest, width)
+    return (max(scores), scores.index(max(scores))) if scores else (0, 0)
 
 
 def _read_delimited(table: Table, header: _Header, text: str) -> None:
@@ -193,7 +205,7 @@ def _read_delimited(table: Table, header: _Header, text: str) -> None:
     if not score:
         return
     spaced = lines[top].count(delimiter + " ") == lines[top].count(delimiter) > 0
-    records = _records(lines, top, delimiter, spaced)
+    records = _records(table.path, lines, top, delimiter, spaced)
     titles = next(records)[1]
     names = header.names(table.path, titles)
     table.columns = dict.fromkeys(names)
@@ -219,28 +231,41 @@ def _read_delimited(table: Table, header: _Header, text: str) -> None:
 
 
 def _records(
-    lines: list[str], start: int, delimiter: str, spaced: bool
+    path: Path, lines: list[str], start: int, delimiter: str, spaced: bool
 ) -> Iterator[tuple[int, list[str], bool]]:
     """Line numbers and cells. A stray quote costs its own line, never those that follow."""
     dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": spaced}
+    tabs, read_in_vain = lines[start].count("\t") if delimiter == "\t" else 0, 0
     while start < len(lines):
         first = start
         rest = (lines[i] for i in range(first, len(lines)))
         reader = csv.reader(rest, strict=True, **dialect)
-        try:
+        with suppress(csv.Error):
             for cells in reader:
+                end = first + reader.line_num
+                # TSV is often written with no quoting, where two posts' quotes can pair up.
+                if _are_whole_rows(lines[start:end], tabs):
+                    break
                 yield start + 1, cells, True
-                start = first + reader.line_num
-        except csv.Error:
+                start = end
+        if start < len(lines):
+            read_in_vain += first + reader.line_num - start
+            if read_in_vain > _MOST_REREADS * len(lines):
+                reason = "many quotes are never closed. Export it again, with its cells quoted."
+                raise EvidenceError(path, reason)
             yield start + 1, lines[start].rstrip("\r\n").split(delimiter), False
             start += 1
+
+
+def _are_whole_rows(lines: list[str], tabs: int) -> bool:
+    return len(lines) > 1 and tabs > 1 and all(line.count("\t") == tabs for line in lines)
 
 
 def _read_workbook(table: Table, header: _Header) -> None:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     path = table.path
-    with reading(path, CalamineError, zipfile.BadZipFile):
+    with reading(path, CalamineError, zipfile.BadZipFile, NotImplementedError):
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 unpacked = sum(member.file_size for member in archive.infolist())
@@ -254,6 +279,9 @@ def _read_workbook(table: Table, header: _Header) -> None:
 
 
 def _read_sheet(table: Table, header: _Header, sheet: Any, merged: list[Any]) -> None:
+    cells = math.prod(last + 1 for last in sheet.end or ())
+    remedy = f"Clear the cells that lie far from the table in sheet {sheet.name}, or split it."
+    require_within(table.path, cells, MAX_SHEET_CELLS, "cells", remedy)
     values = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     grid = [[_text(value) for value in row] for row in values]
     score, top = _find_header(header, grid)
@@ -272,7 +300,7 @@ def _read_sheet(table: Table, header: _Header, sheet: Any, merged: list[Any]) ->
 def _read_parquet(table: Table, header: _Header) -> None:
     import pyarrow.parquet as pq
 
-    with reading(table.path, pa.ArrowException), pq.ParquetFile(table.path) as file:
+    with reading(table.path, pa.ArrowException, ValueError), pq.ParquetFile(table.path) as file:
         require_within(table.path, file.metadata.num_rows, MAX_ROWS, "rows", _SPLIT_IT)
         if not header.score(file.schema_arrow.names):
             return
@@ -287,6 +315,8 @@ def _read_parquet(table: Table, header: _Header) -> None:
 def _python_values(column: pa.Array) -> list[Any]:
     if pa.types.is_timestamp(column.type):  # pandas writes nanoseconds, which datetime lacks.
         column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
+    elif pa.types.is_float32(column.type):  # As a double, 1.1 would gain the digits 0000002.
+        column = column.cast(pa.string()).cast(pa.float64())
     return column.to_pylist()
 
 
@@ -298,7 +328,11 @@ def _read_json(table: Table, header: _Header, text: str) -> None:
             continue
         keys = tuple(record)
         if keys not in names_of:
-            names_of[keys] = header.names(table.path, keys)
+            try:
+                names_of[keys] = header.names(table.path, keys)
+            except EvidenceError as error:
+                table.refuse(place, error.reason)
+                continue
             table.columns |= dict.fromkeys(names_of[keys])
         cells = _filled(names_of[keys], map(_text, record.values()))
         if any(cell != printable(cell) for cell in cells.values()):
@@ -309,7 +343,7 @@ def _read_json(table: Table, header: _Header, text: str) -> None:
 
 def _json_records(table: Table, text: str) -> Iterator[tuple[str, Any]]:
     if text.lstrip().startswith("["):
-        with reading(table.path, ValueError, RecursionError):
+        with reading(table.path, ValueError):
             records = json.loads(text)
         yield from ((f"item {number}", record) for number, record in enumerate(records, 1))
         return

@@ -3,21 +3,29 @@
 Each parser raises ValueError with the cause and the remedy, for its caller to name the row.
 """
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
+from groundlink.media.info import position
+
 _NOTHING = {"", "-", "--", "?", "n/a", "#n/a", "na", "nan", "nat", "null", "<na>", "\\n"}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
 _ANGLE = re.compile(
     r"(?P<before>[nsew-])?\s*(?P<degrees>[\d.,]+)\s*"
-    r"(?:(?:°|o|deg(?:rees)?)\s*(?:(?P<minutes>[\d.,]+)\s*'(?:\s*(?P<seconds>[\d.,]+)\s*(?:\"|''))?)?)?"
+    r"(?:(?:°|deg(?:rees)?)\s*(?:(?P<minutes>[\d.,]+)\s*'(?:\s*(?P<seconds>[\d.,]+)\s*(?:\"|''))?)?)?"
     r"\s*(?P<after>[nsew-])?"
 )
-_SIGNS = str.maketrans("\u2212\u2013\u2032\u2019\u201d", "--''\"")
+_SIGNS = str.maketrans("\u2212\u2013\u2032\u2019\u2033\u201d\u00ba\u02da", "--''\"\"°°")
 _SHORT_DATE = re.compile(r"(?<![\d:./-])(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d\d)(?![\d:])")
+_DOTTED_CLOCK = re.compile(r"(?<=\d[T ])(\d\d?)\.(\d\d)(?:\.(\d\d))?(?=$|[\sZ+-])")
+_YEAR_FIRST = r"\d{4}([-/ ]0?[1-9][-/ ]|[-/ ]1[0-2][-/ ]|(0[1-9]|1[0-2])\d\d)"
+_MONTH_NAME = r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_FIRST_YEAR = 1000
+_LONGEST_VALUE = 100
 _EXCEL_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
 _EXCEL_DAYS = (20_000, 80_000)  # 1954 to 2119.
 _EPOCH_SECONDS = (1e8, 1e10)  # 1973 to 2286.
@@ -33,12 +41,14 @@ def given(cell: str | None, *also_nothing: str) -> str | None:
 
 
 def _plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).translate(_SIGNS).strip()
+    if len(text) > _LONGEST_VALUE:
+        raise ValueError(f"{text[:20]!r}... is too long for a number or a date. Check its column.")
+    return unicodedata.normalize("NFKC", text.translate(_SIGNS)).strip()
 
 
 def parse_number(text: str) -> float:
     plain = _plain(text).lower()
-    if not _NUMBER.fullmatch(plain):
+    if not (_NUMBER.fullmatch(plain) and math.isfinite(float(plain.replace(",", ".")))):
         raise ValueError(f"{text!r} is not a number. Write it as 12.5.")
     return float(plain.replace(",", "."))
 
@@ -49,7 +59,7 @@ def parse_km(text: str) -> float:
         "," in plain or plain.endswith("00")  # A decimal is seldom written with two spare zeros.
     ):
         raise ValueError(f"{text!r} may mean thousands or a decimal. Write it as 1500 or 1.5.")
-    if not (_NUMBER.fullmatch(plain) and 0 < parse_number(plain) < float("inf")):
+    if not (_NUMBER.fullmatch(plain) and parse_number(plain) > 0):
         raise ValueError(f"{text!r} is not a distance. Give kilometres above 0.")
     return parse_number(plain)
 
@@ -59,7 +69,7 @@ def parse_position(lon: str | None, lat: str | None) -> tuple[float, float] | tu
         return None, None
     if lon is None or lat is None:
         raise ValueError("only one of lon and lat is given. Give both or neither.")
-    return _degrees(lon, "lon", "ew", 180), _degrees(lat, "lat", "ns", 90)
+    return position(_degrees(lon, "lon", "ew", 180), _degrees(lat, "lat", "ns", 90))
 
 
 def _degrees(text: str, name: str, letters: str, limit: int) -> float:
@@ -70,9 +80,9 @@ def _degrees(text: str, name: str, letters: str, limit: int) -> float:
             angle = parse_number(plain)
         elif match := _ANGLE.fullmatch(plain):
             side = (match["before"] or "") + (match["after"] or "")
-            if side in ("", "-", *letters):
-                parts = enumerate(match.group("degrees", "minutes", "seconds"))
-                angle = sum(parse_number(part) / 60**place for place, part in parts if part)
+            parts = [parse_number(p or "0") for p in match.group("degrees", "minutes", "seconds")]
+            if side in ("", "-", *letters) and max(parts[1:]) <= 60:
+                angle = sum(part / 60**place for place, part in enumerate(parts))
                 angle *= -1 if side in ("-", letters[1]) else 1
     if not abs(angle) <= limit:
         raise ValueError(
@@ -97,31 +107,37 @@ def as_utc(time: datetime) -> datetime:
     return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-def parse_time(text: str, day_first: bool | None = None) -> datetime:
-    """A date or time in UTC, which is also taken where no zone is written."""
+def parse_time(text: str, day_first: bool | None = None, *, is_end: bool = False) -> datetime:
+    """A date or time in UTC, which is also taken where no zone is written.
+
+    What ends on a day lasts through it. Tables store a day as its midnight, so that counts too.
+    """
     plain = _plain(text)
     try:
-        if not _NUMBER.fullmatch(plain) or re.fullmatch(r"\d{8}", plain):
-            with suppress(ValueError):
-                return as_utc(datetime.fromisoformat(plain))
-            return as_utc(_written_time(plain, day_first))
-        return _counted_time(plain)
-    except (ValueError, OverflowError) as error:
+        time = _local_time(plain, day_first)
+        if time.year < _FIRST_YEAR:
+            raise ValueError(text)
+        if is_end and not (time.hour or time.minute or time.second):
+            time += timedelta(days=1, seconds=-1)
+        return as_utc(time)
+    except (ValueError, ArithmeticError) as error:
         cause = error.args[0] if isinstance(error, _UnclearTimeError) else "is not a whole date"
         raise ValueError(
             f"{text!r} {cause}. Write it as 2024-01-31 or 2024-01-31T14:30+02:00."
         ) from error
 
 
-def parse_end(text: str, day_first: bool | None = None) -> datetime:
-    """Something that ends on a day lasts through it."""
-    time = parse_time(text, day_first)
-    is_midnight = not (time.hour or time.minute or time.second)
-    return time + timedelta(days=1, seconds=-1) if is_midnight else time
-
-
 class _UnclearTimeError(ValueError):
     pass
+
+
+def _local_time(text: str, day_first: bool | None) -> datetime:
+    if _NUMBER.fullmatch(text) and not re.fullmatch(r"\d{8}", text):
+        return _counted_time(text)
+    text = _DOTTED_CLOCK.sub(lambda match: ":".join(filter(None, match.groups())), text)
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)
+    return _written_time(text, day_first)
 
 
 def _counted_time(text: str) -> datetime:
@@ -131,15 +147,22 @@ def _counted_time(text: str) -> datetime:
     for seconds in (count, count / 1000):
         if _EPOCH_SECONDS[0] <= seconds <= _EPOCH_SECONDS[1]:
             return datetime.fromtimestamp(seconds, UTC)
-    return as_utc(datetime.strptime(text if len(text) == 14 else "", "%Y%m%d%H%M%S"))
+    return datetime.strptime(text if len(text) == 14 else "", "%Y%m%d%H%M%S")
 
 
 def _written_time(text: str, day_first: bool | None) -> datetime:
     from dateutil.parser import parse
 
-    text = re.sub(r"^(\d{4})[:.](\d\d)[:.]", r"\1-\2-", text)  # As EXIF has it.
+    text = re.sub(r"^(\d{4})[:.](\d\d?)[:.]", r"\1-\2-", text)  # As EXIF has it.
     text = re.sub(r"(UTC|GMT)\s*(?=[-+]\d)", "", text)  # dateutil reads UTC+2 as UTC-2.
-    if match := _SHORT_DATE.search(text):
+    text = re.sub(r"(?<=[-+]\d{4}) \(.*\)$", "", text)  # JavaScript adds the zone's name.
+    if zone := re.search(r":\d\d\s*(?![AP]M)([A-Z]{2,5})[-+]\d", text):
+        _zone(zone[1], None)
+    match = _SHORT_DATE.search(text)
+    # Given numbers in any other form, dateutil takes whichever order makes a date.
+    if not (match or re.match(_YEAR_FIRST, text) or re.search(_MONTH_NAME, text)):
+        raise ValueError(text)
+    if match:
         first, second = int(match[1]), int(match[3])
         if max(first, second) > 12 or first == second:
             day_first = first > 12

@@ -2,6 +2,7 @@
 
 import hashlib
 import ipaddress
+import re
 import socket
 import time
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ def is_url(text: str) -> bool:
 
 
 def suffix(url: str) -> str:
-    return PurePosixPath(urlsplit(url).path).suffix.lower()[:10]
+    return PurePosixPath(re.split("[?#]", url)[0]).suffix.lower()[:10]
 
 
 def https_form(url: str) -> str:

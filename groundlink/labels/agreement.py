@@ -15,7 +15,7 @@ from groundlink.core.metrics import classification_scores, confusion
 from groundlink.core.records import Failure
 from groundlink.core.taxonomy import SEVERITY_LEVELS
 from groundlink.imagery.scores import Confusion, confusion_of, mean_of_defined
-from groundlink.media.masks import IGNORE, Mask, read_mask, read_xbd_labels
+from groundlink.media.masks import IGNORE, Mask, read_mask
 from groundlink.store.snapshot import Snapshot
 
 # What WD-CD asks of a labeller.
@@ -127,6 +127,8 @@ def _compared(one: Path, other: Path, classes: DamageTaxonomy | None) -> Confusi
 
 def _read(path: Path, classes: DamageTaxonomy | None) -> Mask:
     if path.suffix.lower() == ".json":
+        from groundlink.media.xbd import read_xbd_labels
+
         return read_xbd_labels(path)
     if classes is None:
         return read_mask(path)

@@ -10,8 +10,9 @@ from typing import Any
 from groundlink.media.files import StrPath, read_text, reading, sniff
 
 _LONGEST_ROLL_GAP = 0.05  # A cue that follows later than this repeats on purpose.
-_DRAWING = re.compile(r"\{[^}]*\\p[1-9][^}]*\}[^{]*")
-_STYLE = re.compile(r"\{\\[^}]*\}")
+_MOST_ROLLED_LINES = 20
+_DRAWING = re.compile(r"\{(?=[^{}]*\\p[1-9])[^{}]*\}[^{]*")
+_STYLE = re.compile(r"\{\\[^{}]*\}")
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def _unroll(cues: Iterable[Cue]) -> list[Cue]:
         lines = [" ".join(line.split()) for line in cue.text.splitlines() if line.strip()]
         if cue.start > screen_until + _LONGEST_ROLL_GAP:
             on_screen = []
-        counts = range(min(len(lines), len(on_screen)), 0, -1)
+        counts = range(min(len(lines), len(on_screen), _MOST_ROLLED_LINES), 0, -1)
         repeated = next((count for count in counts if lines[:count] == on_screen[-count:]), 0)
         if lines[repeated:]:
             kept.append(replace(cue, text=" ".join(lines[repeated:])))

@@ -1,7 +1,6 @@
 """Writing an interval of a recording as a file of its own."""
 
 import heapq
-import tempfile
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 from av.container import OutputContainer
 from av.video.reformatter import ColorRange, Colorspace
 
+from groundlink.core.drafts import replacing
 from groundlink.core.errors import UsageError
 from groundlink.core.records import Interval
 from groundlink.media.audio import sound_pieces
@@ -47,27 +47,21 @@ def write_clip(path: StrPath, interval: Interval, out: StrPath) -> None:
     if not (with_video or info.has_audio):
         raise UsageError(f"{path}: it has no sound. Write the clip as .mp4.")
 
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with (
-            tempfile.TemporaryDirectory(dir=out.parent) as folder,
-            open_recording(path) as pictures,  # Each track needs a read position of its own.
-            open_recording(path) as sound,
-        ):
-            draft = Path(folder, "clip" + suffix)
-            index_first = {"movflags": "faststart"} if suffix in (".mp4", ".m4a") else {}
-            with av.open(draft, "w", container_options=index_first) as clip:
-                tracks = []
-                if with_video:
-                    size = info.width or 0, info.height or 0
-                    tracks.append(_video_track(clip, pictures, interval, size))
-                if info.has_audio:
-                    tracks.append(_sound_track(clip, sound, interval, _SOUND_CODECS[suffix]))
-                for packet in heapq.merge(*tracks, key=lambda p: float((p.dts or 0) * p.time_base)):
-                    clip.mux(packet)
-            draft.replace(out)
-    except OSError as error:
-        raise UsageError(f"{out}: {error.strerror}. Choose a file that can be written.") from error
+    index_first = {"movflags": "faststart"} if suffix in (".mp4", ".m4a") else {}
+    with (
+        replacing(out) as draft,
+        open_recording(path) as pictures,  # Each track needs a read position of its own.
+        open_recording(path) as sound,
+        av.open(draft, "w", container_options=index_first) as clip,
+    ):
+        tracks = []
+        if with_video:
+            size = info.width or 0, info.height or 0
+            tracks.append(_video_track(clip, pictures, interval, size))
+        if info.has_audio:
+            tracks.append(_sound_track(clip, sound, interval, _SOUND_CODECS[suffix]))
+        for packet in heapq.merge(*tracks, key=lambda p: float((p.dts or 0) * p.time_base)):
+            clip.mux(packet)
 
 
 def _video_track(

@@ -1,5 +1,6 @@
 """Recognising a file by its first bytes, and the checks that all formats share."""
 
+import errno
 import os
 import re
 import stat
@@ -34,6 +35,10 @@ _POINTS_ELSEWHERE = (
     rb"(#EXTM3U|ffconcat version|\[playlist\]|<(VRTDataset|GDAL_WM|MPD\b|asx\b|smil\b))"
 )
 _BINARY = rb"[\0-\x08\x0e-\x19\x1c-\x1f]"
+_ISO_BOXES = b"ftyp free mdat meta mfra moof moov sidx skip styp uuid wide".split()
+# What Python itself raises on a file's bad text, absurd number or endless nesting.
+_ANY_READER_FAULTS = (OSError, UnicodeError, ArithmeticError, RecursionError)
+_NO_SUCH_PATH = (errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 
 
 class FileVersion(NamedTuple):
@@ -47,14 +52,14 @@ class FileVersion(NamedTuple):
 @contextmanager
 def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
     """Report a failure to open `path`, or any of a decoder's `faults`, as an EvidenceError."""
-    decoding_faults: tuple[type[Exception], ...] = (OSError, *faults)
+    decoding_faults: tuple[type[Exception], ...] = (*_ANY_READER_FAULTS, *faults)
     try:
         yield
-    except FileNotFoundError as error:
-        raise EvidenceError(path, "the file does not exist. Check the path.") from error
     except PermissionError as error:
         raise EvidenceError(path, "the file may not be read. Check its permissions.") from error
     except decoding_faults as error:
+        if isinstance(error, FileNotFoundError) or getattr(error, "errno", 0) in _NO_SUCH_PATH:
+            raise EvidenceError(path, "the file does not exist. Check the path.") from error
         detail = str(getattr(error, "strerror", None) or error.__cause__ or error)
         for name in (str(path.absolute()), str(path), path.name):
             detail = detail.replace(name, "file")
@@ -127,6 +132,3 @@ def require_declared_length(path: Path) -> None:
                 end += length
     if end > size:
         raise damaged(path, f"{size:,} of at least {end:,} bytes are there")
-
-
-_ISO_BOXES = b"ftyp free mdat meta mfra moof moov sidx skip styp uuid wide".split()

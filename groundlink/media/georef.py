@@ -18,8 +18,10 @@ from groundlink.media.parts import Box, Grid
 
 Points = NDArray[np.float64]  # (2, n): a row of x and a row of y.
 
-_LON_LAT = "EPSG:4326"
+LON_LAT = "EPSG:4326"
+
 _STEPS_PER_EDGE = 8
+_LARGEST_COORDINATE = 1e10  # PROJ can take hours over one far beyond any map's.
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,9 @@ class Georef:
     @classmethod
     def of_dataset(cls, dataset: DatasetReader) -> "Georef | None":
         points, crs = dataset.gcps
+        terms = [*dataset.transform, *(term for p in points for term in (p.row, p.col, p.x, p.y))]
+        if not (np.abs(terms) < _LARGEST_COORDINATE).all():
+            return None
         if dataset.crs and not dataset.transform.is_identity:
             points, crs, transform = [], dataset.crs, dataset.transform
         elif len(points) >= 3 and crs:
@@ -45,7 +50,7 @@ class Georef:
                     for point, lon in zip(points, lons, strict=True)
                 ]
             pixels = np.array([(point.col, point.row) for point in points]).T
-            transform = _fit_affine(pixels, np.array([(point.x, point.y) for point in points]).T)
+            transform = fit_affine(pixels, np.array([(point.x, point.y) for point in points]).T)
         else:
             return None
         if transform.is_degenerate or not (crs.is_geographic or crs.is_projected):
@@ -81,7 +86,7 @@ class Georef:
         if not self.control_points:
             return self.transform @ Affine.translation(box.x, box.y)
         edge = _outline(box)
-        return _fit_affine(edge - [[box.x], [box.y]], self.to_world(edge))
+        return fit_affine(edge - [[box.x], [box.y]], self.to_world(edge))
 
     def grid(self, box: Box) -> Grid:
         code = self.crs.to_epsg(confidence_threshold=100)
@@ -106,7 +111,7 @@ class Georef:
         """A box's footprint as WKT, cut in two at the date line, and its centre's lon and lat."""
         centre = [[box.x + box.width / 2], [box.y + box.height / 2]]
         pixels = np.hstack([_outline(box), centre])
-        lons, lats = _project(self.to_world(pixels), self.crs, _LON_LAT)
+        lons, lats = _project(self.to_world(pixels), self.crs, LON_LAT)
         if not (np.isfinite(lons).all() and (np.abs(lats) <= 91).all()):
             return None, None, None
         lon, lat = float(_unwrap(lons[-1], 0)), float(lats[-1])
@@ -116,6 +121,8 @@ class Georef:
         if abs(ring[-1] - ring[0]) > 180:  # The outline circles a pole.
             corners += [(ring[-1], np.copysign(90, lat)), (ring[0], np.copysign(90, lat))]
         shape = shapely.Polygon(corners).buffer(0)
+        if shape.is_empty or np.ptp(ring) > 720:
+            return None, None, None
         shape = shape.simplify(np.sqrt(shape.area) / 2000)
         world = shapely.box(-180, -90, 180, 90)
         pieces = [translate(shape, turn) & world for turn in (-360, 0, 360)]
@@ -131,7 +138,7 @@ def _outline(box: Box) -> Points:
     return np.array([box.x + across * box.width, box.y + down * box.height])
 
 
-def _fit_affine(pixels: Points, world: Points) -> Affine:
+def fit_affine(pixels: Points, world: Points) -> Affine:
     terms = np.linalg.lstsq(np.vstack([pixels, np.ones(pixels.shape[1])]).T, world.T)[0]
     return Affine(*terms.T.ravel())
 

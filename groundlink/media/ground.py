@@ -10,11 +10,9 @@ import shapely
 from numpy.typing import NDArray
 from shapely.affinity import translate
 
-from groundlink.media.georef import Georef
+from groundlink.media.georef import LON_LAT, Georef
 
 Shapes: TypeAlias = NDArray[np.object_]
-
-LON_LAT = "EPSG:4326"
 
 _EQUAL_AREA = "EPSG:6933"
 

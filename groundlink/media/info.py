@@ -32,7 +32,7 @@ def first_time(*tags: object) -> str | None:
             time = datetime.fromisoformat(re.sub(r"^(\d{4}):(\d\d):", r"\1-\2-", str(tag).strip()))
         except ValueError:
             continue
-        if time.year > 1970:  # A clock that was never set reads 1904 or 1970.
+        if 1970 < time.year < 9999:  # A clock that was never set reads 1904, 1970 or 9999.
             return time.isoformat()
     return None
 

@@ -20,6 +20,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from groundlink.core.errors import EvidenceError
 from groundlink.media.files import FileVersion, file_version, reading
 from groundlink.media.ground import Shapes, mended, to_lon_lat
+from groundlink.media.limits import require_within
 
 Bounds = tuple[float, float, float, float]
 
@@ -33,8 +34,12 @@ _SIGNATURES = {
 _HEAD_BYTES = 4096
 # The modules of GDAL and SpatiaLite that read other files: VirtualOGR, VirtualShape and the like.
 _LINKED_TABLES = "select 1 from sqlite_master where sql like 'create virtual table%using%virtual%'"
-_FAULTS = (DataSourceError, DataLayerError, shapely.errors.GEOSException, pa.ArrowException)
+_FAULTS = (
+    *(DataSourceError, DataLayerError, pyproj.exceptions.ProjError),
+    *(shapely.errors.GEOSException, pa.ArrowException),
+)
 _LONGEST_EDGE_M, _METRES_PER_RADIAN = 2000, 6.4e6
+_MAX_OUTLINE_KM = 50_000_000  # The world's coasts are a thirtieth of this.
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Layer:
         if field.lower() not in names:
             known = ", ".join(names.values()) or "none"
             raise EvidenceError(self.path, f"it has no field {field!r}. Its fields are: {known}.")
-        with reading(self.path, pa.ArrowException, UnicodeDecodeError):
+        with reading(self.path, pa.ArrowException):
             return self.attributes[names[field.lower()]].cast(pa.string()).to_pylist()
 
 
@@ -153,7 +158,7 @@ def _links_its_system(path: Path) -> bool:
         kinds = (str(value).lower() for key, value in members if key[:4].lower() == "type")
         return link if any(kind.startswith(("link", "url")) for kind in kinds) else None
 
-    with reading(path, ValueError, RecursionError):
+    with reading(path, ValueError):
         json.loads(path.read_text("utf-8-sig", "replace"), object_pairs_hook=shrink, strict=False)
     return bool(links)
 
@@ -170,6 +175,8 @@ def _in_degrees(path: Path, shapes: Shapes, system: pyproj.CRS) -> Shapes:
     unit_m = system.axis_info[0].unit_conversion_factor
     unit_m *= _METRES_PER_RADIAN if system.is_geographic else 1
     if (np.abs(shapely.get_coordinates(shapes)) * unit_m < 8 * _METRES_PER_RADIAN).all():
+        km = np.nansum(shapely.length(shapes)) * unit_m / 1000
+        require_within(path, km, _MAX_OUTLINE_KM, "km of outlines", "Clip it to your area.")
         # An edge is straight in the file's own coordinates, and may curve in any others.
         shapes = to_lon_lat(shapely.segmentize(mended(shapes), _LONGEST_EDGE_M / unit_m), system)
         if (np.abs(shapely.get_coordinates(shapes)) <= (180, 90)).all():

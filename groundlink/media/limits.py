@@ -16,4 +16,5 @@ MAX_PDF_PAGES = 10_000
 
 def require_within(path: Path, amount: float, limit: int, unit: str, remedy: str) -> None:
     if amount > limit:
-        raise EvidenceError(path, f"{amount:,.0f} {unit} is over the limit of {limit:,}. {remedy}")
+        reason = f"{round(amount):,} {unit} is over the limit of {limit:,}. {remedy}"
+        raise EvidenceError(path, reason)

@@ -1,6 +1,5 @@
 """Label masks, from images or from polygons, as (height, width) arrays of class ids."""
 
-import json
 import math
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from groundlink.core.errors import EvidenceError
-from groundlink.media.files import FileVersion, StrPath, file_version, read_text, reading
+from groundlink.media.files import FileVersion, StrPath, file_version
 from groundlink.media.limits import MAX_IMAGE_PIXELS, require_within
 from groundlink.media.parts import Crop
 from groundlink.media.stills import is_still, open_still, upright
@@ -21,13 +20,6 @@ if TYPE_CHECKING:
     from shapely import Geometry
 
 IGNORE = 255
-XBD_CLASSES = {
-    "no-damage": 1,
-    "minor-damage": 2,
-    "major-damage": 3,
-    "destroyed": 4,
-    "un-classified": IGNORE,
-}
 
 Colour = tuple[int, int, int]
 Classes = Mapping[int, int] | Mapping[Colour, int] | Mapping[int | Colour, int]
@@ -103,7 +95,9 @@ def _read_raster_codes(path: Path, crop: Crop | None) -> _Coded:
         size = (crop.box if crop else box).size
         require_within(path, size[0] * size[1], MAX_IMAGE_PIXELS, "pixels", "Cut it into tiles.")
         bands = raster.read((1, 2, 3) if dataset.count >= 3 else (1,), box, size).data
-        codes, paints = _code(bands, palette_of(dataset))
+        if len(bands) >= 3 and not np.array_equal(bands, bands.real.clip(0, 255).round()):
+            raise EvidenceError(path, "the mask's colours are not 8-bit. Save it as 8-bit RGB.")
+        codes, paints = _code(bands.real, palette_of(dataset))
         for code in paints:
             # Tools declare 0 as nodata to draw the background clear. It is still a class.
             if math.isnan(code) or (code == dataset.nodata != 0 and len(bands) == 1):
@@ -116,13 +110,14 @@ def _code(bands: NDArray[Any], palette: NDArray[Any] | None) -> _Coded:
         if len(bands) >= 3:
             red, green, blue = code >> 16, code >> 8 & 255, code & 255
             return _Paint(red if red == green == blue else None, (red, green, blue))
-        if palette is not None and code < len(palette):
+        if palette is not None and 0 <= code < len(palette):
             return _Paint(code, tuple(palette[code].tolist()))
         return _Paint(code, (code,) * 3)
 
     codes = bands[0]
     if len(bands) >= 3:
-        codes = codes.astype(np.int32) << 16 | bands[1].astype(np.int32) << 8 | bands[2]
+        codes = codes.astype(np.int32) << 16 | bands[1].astype(np.int32) << 8
+        codes |= bands[2].astype(np.int32)
     return codes, {code: paint(code) for code in np.unique(codes).tolist()}
 
 
@@ -133,32 +128,3 @@ def rasterise(polygons: "Iterable[tuple[Geometry, int]]", width: int, height: in
     shapes = [(polygon, label) for polygon, label in polygons if not polygon.is_empty]
     mask = np.zeros((height, width), np.uint8)
     return rasterize(shapes, out=mask) if shapes else mask
-
-
-def read_xbd_labels(path: StrPath, size: tuple[int, int] | None = None) -> Mask:
-    """An xBD label file as 0 for background and XBD_CLASSES. A pre file's buildings are all 1.
-
-    `size` is the (width, height) of the image, if it was resized after it was labelled.
-    """
-    import shapely
-
-    path = Path(path)
-    with reading(path, ValueError, shapely.errors.ShapelyError):
-        labels = json.loads(read_text(path))
-        try:
-            labelled = int(labels["metadata"]["width"]), int(labels["metadata"]["height"])
-            buildings = [
-                (
-                    shapely.from_wkt(building["wkt"]),
-                    XBD_CLASSES[building["properties"].get("subtype", "no-damage")],
-                )
-                for building in labels["features"]["xy"]
-            ]
-        except (KeyError, TypeError) as error:
-            reason = f"it does not follow xBD's label format, at {error}. Use xBD's own file."
-            raise EvidenceError(path, reason) from error
-    width, height = size or labelled
-    require_within(path, width * height, MAX_IMAGE_PIXELS, "pixels", "Correct its metadata.")
-    scale = np.divide((width, height), labelled)
-    scaled = [(shapely.transform(shape, lambda xy: xy * scale), id_) for shape, id_ in buildings]
-    return rasterise(scaled, width, height)

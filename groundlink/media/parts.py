@@ -67,6 +67,11 @@ def parse_part(part: str) -> Crop | Grid:
     raise UsageError(f"{part!r} is not a part of a scene. Use a part that plan_scene gave.")
 
 
+def same_shape(one: tuple[int, int], other: tuple[int, int]) -> bool:
+    """Whether images of these sizes could show the same ground."""
+    return abs(one[0] * other[1] / (one[1] * other[0]) - 1) < 0.01
+
+
 def reduction(size: tuple[int, int], short_side: int | None) -> int:
     """The largest whole factor by which `size` can shrink and keep `short_side`."""
     return max(1, min(size) // short_side) if short_side else 1

@@ -33,6 +33,7 @@ rasterio.env.set_gdal_config("GDAL_CACHEMAX", 512 << 20)
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio|groundlink")
 
 _DRIVERS = {"tiff": "GTiff", "jpeg2000": "JP2OpenJPEG"}
+# Not TIFF's own DateTime, which tells when the file was written.
 _TIME_TAGS = ("ACQUISITIONDATETIME", "ACQUISITION_DATE", "ACQUISITION_TIME", "DATETIME", "DATE")
 _OVERSAMPLING = 4  # Samples averaged along each side of a reduced pixel.
 _CHUNK = 1024
@@ -94,9 +95,8 @@ class Raster:
             else:
                 missing = self.dataset.read_masks(bands, window=window, out_shape=shape) == 0
         if values.dtype.kind in "fc":
-            missing |= ~(
-                np.abs(values) < 1e30
-            )  # NaN, and float32's extremes as an undeclared fill.
+            # NaN, and float32's extremes as an undeclared fill.
+            missing |= ~(np.abs(values) < 1e30)
         pixels = np.ma.MaskedArray(values, missing)
         return pixels[:, ::-1] if mirrored else pixels
 
@@ -209,7 +209,7 @@ class Raster:
         return MediaInfo(
             "raster" if is_scene else "image",
             *self.whole.size,
-            captured_at=first_time(*map(tags.get, (*_TIME_TAGS, "TIFFTAG_DATETIME"))),
+            captured_at=first_time(*map(tags.get, _TIME_TAGS)),
             lon=lon,
             lat=lat,
             footprint=footprint,

@@ -10,7 +10,7 @@ import numpy as np
 from groundlink.core.errors import EvidenceError
 from groundlink.media.files import StrPath
 from groundlink.media.images import read_image
-from groundlink.media.parts import Box, Crop, reduced, reduction
+from groundlink.media.parts import Box, Crop, reduced, reduction, same_shape
 from groundlink.media.stills import describe_still, is_still
 
 if TYPE_CHECKING:
@@ -105,17 +105,13 @@ def _require_overlap(after: _Scene, before: _Scene, windowed: bool) -> None:
                 "the pre image does not overlap the post image. Give one of the same place, "
                 "or leave it out.",
             )
-    elif windowed and not _same_shape(after, before):
+    elif windowed and not same_shape(after.size, before.size):
         raise EvidenceError(
             before.path,
             f"the pre image is {before.size[0]} x {before.size[1]} and the post image "
             f"{after.size[0]} x {after.size[1]}, with no coordinates to align them by. "
             "Give GeoTIFFs, or crop both to the same ground.",
         )
-
-
-def _same_shape(after: _Scene, before: _Scene) -> bool:
-    return abs(after.size[0] * before.size[1] / (after.size[1] * before.size[0]) - 1) < 0.01
 
 
 def _align(after: _Scene, box: Box, part: str, before: _Scene) -> str | None:
@@ -129,7 +125,8 @@ def _align(after: _Scene, box: Box, part: str, before: _Scene) -> str | None:
     crop = Crop(box, after.size)
     if part and _survey(before, crop)[0] < _LEAST_DATA:
         return None
-    return crop.part if before.size != after.size and _same_shape(after, before) else part
+    is_rescaled = before.size != after.size and same_shape(after.size, before.size)
+    return crop.part if is_rescaled else part
 
 
 def _choose_skipped(scene: _Scene, boxes: dict[str, Box]) -> dict[str, SkipReason]:

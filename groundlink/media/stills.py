@@ -185,13 +185,15 @@ def _capture_time(details: Mapping[int, Any]) -> str | None:
 
 
 def _gps_position(gps: Mapping[int, Any]) -> tuple[float, float] | tuple[None, None]:
-    def degrees(tag: int, hemisphere_tag: int) -> float:
+    def degrees(tag: int, hemisphere_tag: int, hemispheres: str) -> float:
         try:
             angle = sum(float(part) / 60**place for place, part in enumerate(gps[tag]))
         except (KeyError, TypeError, ValueError, ZeroDivisionError):
             return math.nan
-        return -angle if str(gps.get(hemisphere_tag)).upper().startswith(("S", "W")) else angle
+        signs = dict(zip(hemispheres, (1, -1), strict=True))
+        return angle * signs.get(str(gps.get(hemisphere_tag, ""))[:1].upper(), math.nan)
 
     return position(
-        degrees(GPS.GPSLongitude, GPS.GPSLongitudeRef), degrees(GPS.GPSLatitude, GPS.GPSLatitudeRef)
+        degrees(GPS.GPSLongitude, GPS.GPSLongitudeRef, "EW"),
+        degrees(GPS.GPSLatitude, GPS.GPSLatitudeRef, "NS"),
     )

@@ -15,13 +15,13 @@ from groundlink.core.damage_classes import UNKNOWN
 from groundlink.core.errors import EvidenceError
 from groundlink.media.files import reading
 from groundlink.media.georef import Georef
-from groundlink.media.masks import IGNORE, Mask, rasterise, read_mask, read_xbd_labels
-from groundlink.media.parts import Box, Crop
+from groundlink.media.masks import IGNORE, Mask, rasterise, read_mask
+from groundlink.media.parts import Box, Crop, same_shape
 from groundlink.media.rasters import open_raster
 from groundlink.media.stills import describe_still, is_still
+from groundlink.media.xbd import read_xbd_labels
 
 _CHECKED_SIDE = 4096
-_SAME_SHAPE = 0.01
 
 
 def read_truth(
@@ -64,7 +64,7 @@ def require_raster_truth(path: Path, classes: Mapping[str, str], scene: Path) ->
     if own and wanted:
         if own.box_under(wanted) is None:
             raise EvidenceError(path, "the mask does not overlap its scene. Check the pairing.")
-    elif abs(size[0] * extent[1] / (size[1] * extent[0]) - 1) >= _SAME_SHAPE:
+    elif not same_shape(size, extent):
         raise EvidenceError(
             path,
             f"the mask is {size[0]} x {size[1]} and its scene {extent[0]} x {extent[1]}, with no "

@@ -6,34 +6,13 @@ import pytest
 from PIL import Image
 
 from groundlink.ingest.pipeline import ingest
-from tests.ingest.helpers import counts, write
+from tests.ingest.helpers import counts, write, write_xbd_tile
 from tests.samples import write_geotiff, write_photo
 
 
 def write_mask(path, values):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(np.resize(np.uint8(values), (32, 32))).save(path)
-
-
-def write_xbd_tile(folder, tile, grades):
-    def polygon(number, place):
-        corners = [(0, 0), (4, 0), (4, 4), (0, 0)]
-        points = (place(x + 8 * number, y + 3 * number) for x, y in corners)
-        return f"POLYGON (({', '.join(f'{x} {y}' for x, y in points)}))"
-
-    places = {"xy": lambda x, y: (x, y), "lng_lat": lambda x, y: (10 + x / 1e3, 50 - y / 1e3)}
-    features = {
-        name: [
-            {"properties": {"subtype": grade, "uid": str(n)}, "wkt": polygon(n, place)}
-            for n, grade in enumerate(grades)
-        ]
-        for name, place in places.items()
-    }
-    about = {"capture_date": "2018-10-13T16:48:15.000Z", "width": 32, "height": 32}
-    for seed, moment in enumerate(("pre", "post")):
-        write_photo(folder / "images" / f"{tile}_{moment}_disaster.png", seed, (32, 32))
-    document = {"features": features, "metadata": about | {"disaster_type": "flooding"}}
-    return write(folder / "labels" / f"{tile}_post_disaster.json", json.dumps(document))
 
 
 def test_xbd(store, drive, sql):
@@ -95,12 +74,15 @@ def test_levir_tiles_of_one_scene_are_one_group(store, drive, sql):
     assert sql("select * from labels") == sql("select * from events") == []
 
 
-def test_wd_cd_is_read_through_its_mapping(store, drive, sql):
+def test_a_war_data_set_is_read_through_its_mapping(store, drive, sql):
     write_change_tiles(drive / "test", "town_3_4.png")
     assert counts(ingest(store, [drive])) == (1, 0, 0, 0)
     assert sql("select * from masks") == []
     rows = ("Value;Category;State", "0;Background;", "255 0 0;Building;No change")
-    write(drive / "mapping.csv", *rows)
+    anyones = write(drive / "mapping.csv", *rows)
+    ingest(store, [drive / "test"], mapping=anyones)
+    assert sql("select * from labels") == []
+    anyones.rename(drive / "wd-cd.csv")
     Image.new("RGB", (32, 32), (0, 255, 0)).save(drive / "test/label/town_3_4.png")
     assert "no known class" in ingest(store, [drive]).failed[0].reason
     Image.new("RGB", (32, 32), (255, 0, 0)).save(drive / "test/label/town_3_4.png")

@@ -1,4 +1,3 @@
-import json
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -8,7 +7,7 @@ import pytest
 from groundlink.ingest import web
 from groundlink.ingest.events import add_event, stated_facts
 from groundlink.ingest.pipeline import ingest
-from tests.ingest.helpers import counts, write
+from tests.ingest.helpers import counts, write, write_collection, write_item
 from tests.samples import write_geotiff
 
 
@@ -34,35 +33,6 @@ def server(drive, monkeypatch):
         threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         yield running
         running.shutdown()
-
-
-def write_item(path, href, time="2024-03-14T10:00:00Z", home=None):
-    item = {
-        "type": "Feature",
-        "stac_version": "1.0.0",
-        "id": path.stem,
-        "geometry": None,
-        "properties": {"datetime": time, "grid:code": "cell-1"},
-        "links": [{"rel": "self", "href": home}] if home else [],
-        "assets": {
-            "pan": {"href": "./pan.tif", "type": "image/tiff", "roles": ["data"]},
-            "visual": {"href": href, "type": "image/tiff", "roles": ["visual"]},
-        },
-    }
-    return write(path, json.dumps(item))
-
-
-def write_collection(folder, *hrefs):
-    collection = {
-        "type": "Collection",
-        "stac_version": "1.0.0",
-        "id": "Kenya-Flooding",
-        "description": "Generated",
-        "license": "CC-BY-4.0",
-        "extent": {"spatial": {"bbox": [[0, 0, 1, 1]]}, "temporal": {"interval": [[None, None]]}},
-        "links": [{"rel": "item", "href": href} for href in (*hrefs, "./collection.json")],
-    }
-    return write(folder / "collection.json", json.dumps(collection))
 
 
 def test_a_downloaded_catalogue_uses_its_own_files_and_pairs_by_date(store, drive, sql, server):

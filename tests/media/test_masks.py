@@ -6,7 +6,8 @@ import shapely
 from PIL import Image
 
 from groundlink.core.errors import EvidenceError
-from groundlink.media.masks import IGNORE, rasterise, read_mask, read_xbd_labels
+from groundlink.media.masks import IGNORE, rasterise, read_mask
+from groundlink.media.xbd import read_xbd_labels
 from tests.samples import write_geotiff, write_photo
 
 LABELS = np.array([[0, 1, 2], [2, 0, 1]], np.uint8)

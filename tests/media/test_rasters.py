@@ -172,7 +172,7 @@ def test_a_south_up_scene_is_shown_north_up(tmp_path):
 
 
 def test_jpeg_2000_and_odd_names_are_read(tmp_path):
-    source = write_geotiff(tmp_path / "a.tif", tags={"TIFFTAG_DATETIME": "2022:01:17 10:43:43"})
+    source = write_geotiff(tmp_path / "a.tif", tags={"ACQUISITION_DATE": "2022:01:17 10:43:43"})
     rasterio.shutil.copy(source, tmp_path / "a.jp2", REVERSIBLE="YES", QUALITY="100")
     odd = source.rename(tmp_path / "洪水 [1]?a=b#c!d.jpg")
     assert probe(odd).captured_at == "2022-01-17T10:43:43"

@@ -1,14 +1,17 @@
 """What several layouts share."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from groundlink.core.errors import EvidenceError
 from groundlink.core.records import SPLITS, Split
 from groundlink.core.taxonomy import hazard_named_in
 from groundlink.ingest.entries import EventFacts, Listing
 from groundlink.ingest.manifest import SPLIT_WORDS
 from groundlink.ingest.names import is_media_name
+from groundlink.ingest.tables import Table, TableRow, read_table
+from groundlink.ingest.values import given
 
 
 def by_tile(files: Iterable[Path], ending: str = "") -> dict[str, Path]:
@@ -51,6 +54,24 @@ def register_events(listing: Listing, dataset: str, hazards: Mapping[str, str]) 
 def skip_unpaired(listing: Listing, pres: Mapping[str, Path], posts: Mapping[str, Path]) -> None:
     for tile in sorted(pres.keys() - posts.keys()):
         listing.skip(pres[tile], "this pre image has no post image.")
+
+
+def image_rows(
+    path: Path, columns: Sequence[str], listing: Listing
+) -> Iterator[tuple[Table, TableRow]]:
+    """The rows of one of QCRI's tables that name an image. What cannot be read is failed."""
+    listing.claimed.add(path)
+    try:
+        table = read_table(path, columns, ("image_path",))
+    except EvidenceError as error:
+        listing.fail(error)
+        return
+    listing.failed += table.failed
+    for row in table.rows:
+        if given(row.cells.get("image_path")):
+            yield table, row
+        else:
+            listing.fail(EvidenceError(table.name_row(row), "it has no image_path. Give one."))
 
 
 def posting_day(image: Path) -> str | None:

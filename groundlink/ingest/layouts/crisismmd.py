@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from groundlink.core.errors import EvidenceError
 from groundlink.core.records import Split
 from groundlink.core.taxonomy import builtin_mapping
 from groundlink.ingest.context import Context
 from groundlink.ingest.entries import Entry, Label, Listing
 from groundlink.ingest.folders import Tree
-from groundlink.ingest.layouts.common import most_held_out, posting_day, register_events
+from groundlink.ingest.layouts.common import image_rows, most_held_out, posting_day, register_events
 from groundlink.ingest.manifest import SPLIT_WORDS
 from groundlink.ingest.tables import read_table
 from groundlink.ingest.values import given
@@ -38,20 +37,10 @@ def _list(root: Path, tables: Iterable[Path]) -> Listing:
     listing = Listing(claimed={root / "data_image", root / "json", *split_folders})
     splits = _splits(root)
     for path in tables:
-        listing.claimed.add(path)
-        try:
-            table = read_table(path, _COLUMNS, ("image_path",))
-        except EvidenceError as error:
-            listing.fail(error)
-            continue
-        listing.failed += table.failed
-        for row in table.rows:
+        for table, row in image_rows(path, _COLUMNS, listing):
             cells = dict(row.cells)
-            name, image_id, tweet, text, damage = (cells.pop(c, None) for c in _COLUMNS)
-            if name is None:
-                listing.fail(EvidenceError(table.name_row(row), "it has no image_path. Give one."))
-                continue
-            image = root / name.strip()
+            image = root / cells["image_path"].strip()
+            _, image_id, tweet, text, damage = (cells.pop(c, None) for c in _COLUMNS)
             image_id = given(image_id) or image.stem
             extra = {column: value for column, cell in cells.items() if (value := given(cell))}
             if day := posting_day(image):

@@ -4,14 +4,12 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from groundlink.core.errors import EvidenceError
 from groundlink.core.taxonomy import builtin_mapping, hazard_named_in, words_of
 from groundlink.ingest.context import Context
 from groundlink.ingest.entries import Entry, Label, Listing, digest_of
 from groundlink.ingest.folders import Tree
-from groundlink.ingest.layouts.common import posting_day, register_events
+from groundlink.ingest.layouts.common import image_rows, posting_day, register_events
 from groundlink.ingest.manifest import SPLIT_WORDS
-from groundlink.ingest.tables import read_table
 from groundlink.ingest.values import given
 
 LICENCE = "CC-BY-NC-SA-4.0"
@@ -29,15 +27,11 @@ def read_one(path: Path) -> Listing | None:
 
 
 def _list(root: Path, tables: Iterable[Path]) -> Listing:
-    listing = Listing(claimed={root / "data", *tables})
+    listing = Listing(claimed={root / "data"})
     for path in tables:
-        table = read_table(path, ("image_path", *_TASKS), ("image_path",))
-        listing.failed += table.failed
-        for row in table.rows:
+        for table, row in image_rows(path, ("image_path", *_TASKS), listing):
             cells = {column: value for column, cell in row.cells.items() if (value := given(cell))}
-            if (name := cells.pop("image_path", None)) is None:
-                listing.fail(EvidenceError(table.name_row(row), "it has no image_path. Give one."))
-                continue
+            name = cells.pop("image_path")
             image = root / name
             labels = tuple(
                 Label.mapped(builtin_mapping("medic"), task, cells.pop(column))

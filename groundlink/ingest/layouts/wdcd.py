@@ -15,6 +15,7 @@ _FOLDERS = (
     ("b", "t2", "post", "post-event", "after", "im2", "time2"),
     ("label", "labels", "mask", "masks", "target", "gt"),
 )
+_NAME = re.compile(r"(?i)(?<![a-z])wd[-_ ]?cd(?![a-z])")
 # Its scenes come from many places and name no event, but all are of war.
 _TYPE = Label("type", "source", "armed_conflict", "armed_conflict", "WD-CD", None)
 
@@ -26,6 +27,8 @@ def read(folder: Path, tree: Tree, context: Context) -> Listing | None:
     given = context.mapping
     mapping = given if given and given.mask_classes else _mapping_above(folder, tree)
     if not (mapping and mapping.mask_classes):
+        return None
+    if not _NAME.search(f"{folder}/{mapping.path.name}"):  # Anyone's tiles may be laid out so.
         return None
     listing = Listing(claimed={*pres.values(), *posts.values(), *masks.values(), mapping.path})
     skip_unpaired(listing, pres, posts)

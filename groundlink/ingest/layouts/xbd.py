@@ -1,11 +1,8 @@
 """xBD (Gupta et al. 2019): <split>/images and <split>/labels, with building polygons in JSON."""
 
-import json
 from collections import Counter
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from groundlink.core.errors import EvidenceError
 from groundlink.core.records import Split
@@ -21,13 +18,12 @@ from groundlink.ingest.layouts.common import (
     split_of_folder,
 )
 from groundlink.ingest.values import parse_time
-from groundlink.media.files import read_text, reading
+from groundlink.media.parts import Box
 
 LICENCE = "CC-BY-NC-SA-4.0"
 GRADES = ("no-damage", "minor-damage", "major-damage", "destroyed")
 _CLASSES = {"0": "background"} | {str(n): grade for n, grade in enumerate(GRADES, 1)}
 _SPLITS: dict[str, Split] = {"tier1": "train", "tier3": "train", "hold": "val"}
-_MAX_MISFIT_PIXELS = 5
 
 
 def read(folder: Path, tree: Tree, context: Context) -> Listing | None:
@@ -46,6 +42,8 @@ def read(folder: Path, tree: Tree, context: Context) -> Listing | None:
         damage, buildings = (polygons.get(f"{tile}_{at}_disaster") for at in ("post", "pre"))
         try:
             facts = context.files.open(damage).note("xbd", _summary) if damage else {}
+            if buildings:  # Found now, damage to it would otherwise stop a training run.
+                context.files.open(buildings).note("xbd", _summary)
         except EvidenceError as error:
             listing.fail(error)
             continue
@@ -85,46 +83,16 @@ def read(folder: Path, tree: Tree, context: Context) -> Listing | None:
 
 
 def _summary(path: Path) -> dict[str, Any]:
-    from shapely.errors import ShapelyError
+    from groundlink.media.xbd import XbdLabels
 
-    with reading(path, ValueError, KeyError, TypeError, AttributeError, ShapelyError):
-        document = json.loads(read_text(path))
-        features, about = document["features"], document.get("metadata", {})
-        time = about.get("capture_date")
+    labels = XbdLabels.read(path)
+    time, georef = labels.metadata.capture_date, labels.georef()
+    try:
         return {
-            "buildings": Counter(f["properties"].get("subtype", "") for f in features["xy"]),
-            "hazard": about.get("disaster_type"),
+            "buildings": Counter(building.grade or "" for building in labels.in_pixels),
+            "hazard": labels.metadata.disaster_type,
             "time": parse_time(time).isoformat() if time else None,
-            "place": _place(features, about.get("width", 1024), about.get("height", 1024)),
+            "place": georef.locate(Box(0, 0, *labels.size)) if georef else None,
         }
-
-
-def _place(features: dict[str, Any], width: int, height: int) -> Any:
-    """The PNGs have no coordinates, but each building is given both in pixels and in degrees."""
-    import shapely
-    from rasterio import CRS, Affine
-
-    from groundlink.media.georef import Georef
-    from groundlink.media.parts import Box
-
-    shapes = (
-        {feature["properties"].get("uid"): feature["wkt"] for feature in features.get(name, ())}
-        for name in ("xy", "lng_lat")
-    )
-    in_pixels, in_degrees = shapes
-    outlines = [
-        [shapely.get_coordinates(shapely.from_wkt(side[uid])) for side in (in_pixels, in_degrees)]
-        for uid in in_pixels
-        if uid in in_degrees
-    ]
-    outlines = [pair for pair in outlines if len(pair[0]) == len(pair[1]) > 0]
-    if not outlines:
-        return None
-    pixels, degrees = (np.concatenate(side) for side in zip(*outlines, strict=True))
-    design = np.column_stack([pixels, np.ones(len(pixels))])
-    fit, _, rank, _ = np.linalg.lstsq(design, degrees)
-    pixel_size = np.abs(fit[:2]).max()
-    if rank < 3 or not np.abs(design @ fit - degrees).mean() < _MAX_MISFIT_PIXELS * pixel_size:
-        return None
-    georef = Georef(CRS.from_epsg(4326), Affine(*fit.T.ravel()), (width, height))
-    return georef.locate(Box(0, 0, width, height))
+    except ValueError as error:
+        raise EvidenceError(path, f"its capture_date {error}") from error
