@@ -11,19 +11,20 @@ from statistics import median
 
 from benchmarks.suite import workbench
 from benchmarks.suite.measure import ROOT, Bench, Row, capped
+from benchmarks.suite.search import indexed_store
 
 _IMPORTS = "import lance, duckdb, faiss"
 _GROUNDLINK = Path(sys.executable).with_name("groundlink")
 
 
 def _sizes(bench: Bench) -> list[int]:
-    return [1000] if bench.quick else [1000, workbench.size(bench)]
+    return [workbench.size(bench)] if bench.quick else [1000, workbench.size(bench)]
 
 
 def prepare(bench: Bench) -> None:
     compileall.compile_dir(ROOT / "groundlink", quiet=1)  # As pip has done for the libraries.
     for size in _sizes(bench):
-        workbench.searchable_store(bench, size)
+        indexed_store(bench, size)
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -32,7 +33,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         "`--help`": [_GROUNDLINK, "--help"],
     }
     for size in _sizes(bench):
-        store = workbench.searchable_store(bench, size)
+        store = indexed_store(bench, size)
         (scene,) = workbench.first_ids(store, "kind = 'satellite'")
         query = "select event, kind, count(*) from assets group by all"
         commands[f"`sql`, {size:,} assets"] = [_GROUNDLINK, "sql", store, query]

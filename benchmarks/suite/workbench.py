@@ -13,24 +13,15 @@ import httpx2
 
 import groundlink as gl
 from benchmarks.suite.measure import Bench, Row, capped
-from benchmarks.suite.stores import copy_of, event_name, generated_store
+from benchmarks.suite.search import indexed_store
+from benchmarks.suite.stores import copy_of, event_name
 
 _WAIT_SECONDS = 900
 _SEARCHES = 20
 
 
 def size(bench: Bench) -> int:
-    return 11_000 if bench.quick else 1_000_000
-
-
-def searchable_store(bench: Bench, assets: int) -> Path:
-    """A generated store with a link run and its indexes. Copy it before writing to it."""
-    path = bench.work / "stores" / f"{assets}-searchable"
-    if not path.exists():
-        draft = copy_of(generated_store(bench, assets), path.with_suffix(".draft"))
-        gl.open(draft).index()
-        draft.rename(path)
-    return path
+    return 3000 if bench.quick else 1_000_000
 
 
 def first_ids(store: Path, condition: str, count: int = 1) -> list[str]:
@@ -39,11 +30,11 @@ def first_ids(store: Path, condition: str, count: int = 1) -> list[str]:
 
 
 def prepare(bench: Bench) -> None:
-    searchable_store(bench, size(bench))
+    indexed_store(bench, size(bench))
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    store = copy_of(searchable_store(bench, size(bench)), bench.work / "sql" / "served")
+    store = copy_of(indexed_store(bench, size(bench)), bench.work / "sql" / "served")
     costs = capped([sys.executable, "-m", __name__, store]).json
     shutil.rmtree(store)
     peak, of = costs.pop("peak"), f"{size(bench):,} assets"
@@ -89,6 +80,8 @@ def _browse(store: Path) -> dict[str, object]:
             deciding = seconds("triage", {"accept": [[photo, event_name(0)]]})
             for name, path in requests.items():
                 costs[name] |= {"after": seconds(path), "again": seconds(path)}
+            roll_up = {"query": "select event, licence, count(*) from provenance group by all"}
+            costs["roll-up"] = {run: seconds("sql", roll_up) for run in ("after", "again")}
             costs["triage"]["the decision"] = deciding
             costs["search"]["other scenes"] = median(seconds(f"search?id={id}") for id in scenes)
             status = Path(f"/proc/{server.pid}/status").read_text()

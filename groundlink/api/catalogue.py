@@ -1,6 +1,5 @@
 """A snapshot's assets in the order of their ids, so that a page costs the same in any store."""
 
-import json
 import threading
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Sequence
@@ -93,15 +92,12 @@ class Catalogue:
         if not len(cut) and id not in self._segments:
             self.position(id)
 
-    def bounded(self, filters: Filters) -> str | None:
-        """The filters as a condition that is sure to be quick.
+    def bounded(self, filters: Filters) -> str | pa.Array | None:
+        """The filters as a `where` that is sure to be quick.
 
         A user's own SQL runs here, under the time limit, and goes on as the ids that it chose.
         """
-        if not filters.where:
-            return filters.condition
-        chosen = self.ids_where(filters.condition).to_pylist()
-        return f"id in (select unnest(from_json({literal(json.dumps(chosen))}, '[\"varchar\"]')))"
+        return self.ids_where(filters.condition) if filters.where else filters.condition
 
     def ids_where(self, condition: str | None) -> pa.Array:
         return self._ids if condition is None else self._ids.take(self.select(condition))
@@ -135,14 +131,6 @@ class Catalogue:
         if id not in self and id in self._segments:
             id, interval = self._segments[id]
         return self.rows([self.position(id)], columns).to_pylist()[0], interval
-
-    @cached_property
-    def rejections(self) -> dict[str | None, set[str]]:
-        """The assets that were rejected for each event."""
-        if self.snapshot.dataset("rejections") is None:
-            return {}
-        rows = self.snapshot.query("select event, list(asset) assets from rejections group by all")
-        return {row["event"]: set(row["assets"]) for row in rows.to_pylist()}
 
     @cached_property
     def facets(self) -> dict[str, list[Row]]:

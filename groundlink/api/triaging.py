@@ -28,7 +28,7 @@ _QUEUE = """
                      from rejections group by asset)
     select id, s.event as suggestion, s.probability, s.basis,
            coalesce(r.events, []) as rejected
-    from (select id from assets where {condition})
+    from chosen
     left join suggested s using (id) left join refused r using (id)
     order by suggestion is null, s.probability desc nulls last, id
 """
@@ -64,15 +64,18 @@ class Triaging(Browsing, Searching, Events):
         """Unassigned assets, the surest `suggestion` first. A rejected one is never made again."""
         require_page_size(limit)
         catalogue = self._catalogue()
+        condition = (filters and filters.condition) or "true"
 
         def line_up() -> _Line:
-            condition = f"event is null and {(filters and catalogue.bounded(filters)) or 'true'}"
-            found = self.suggest(where=condition)
+            chosen = catalogue.ids_where(f"event is null and {condition}")
+            found = self.suggest(where=chosen)
             suggested = pa.Table.from_pylist([vars(s) for s in found.suggestions], _SUGGESTED)
-            rows = catalogue.snapshot.query(_QUEUE.format(condition=condition), suggested=suggested)
+            rows = catalogue.snapshot.query(
+                _QUEUE, chosen=pa.table({"id": chosen}), suggested=suggested
+            )
             return _Line(rows, found.unencoded, rows.nbytes)
 
-        line = catalogue.remembered(("triage", filters and filters.condition), line_up)
+        line = catalogue.remembered(("triage", condition), line_up)
         queue = line.rows[offset : offset + limit]
         positions = [catalogue.position(id) for id in queue["id"].to_pylist()]
         listed = {row["id"]: row for row in catalogue.rows(positions, LISTED).to_pylist()}

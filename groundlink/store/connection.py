@@ -24,7 +24,7 @@ _SETTINGS: dict[str, Any] = {
 _SEAL = "set enable_external_access = false; set lock_configuration = true"
 
 
-def _identifier(name: str) -> str:
+def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
@@ -95,13 +95,13 @@ class Connection:
             else:
                 # The unfiltered table gets no name, so no query reaches withdrawn or later rows.
                 rows = self._connection.from_arrow(dataset).filter(self._snapshot.visible)
-            rows.select(", ".join(map(_identifier, table.columns))).create_view(name)
+            rows.select(", ".join(map(identifier, table.columns))).create_view(name)
 
     def _extra_columns(self) -> str:
         columns = self._snapshot.read("extra_columns").sort_by("name").to_pylist()
         return "".join(
             f", try_cast(extra ->> {literal(_json_pointer(column['name']))} "
-            f"as {duckdb.sqltype(column['type'])}) as {_identifier(column['name'])}"
+            f"as {duckdb.sqltype(column['type'])}) as {identifier(column['name'])}"
             for column in columns
         )
 

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+import groundlink as gl
+
 MODELS = {"torch", "transformers", "timm", "open_clip", "rasterio", "av", "sklearn", "scipy"}
 ELSEWHERE = {"fastapi", "groundlink.api.facade", "groundlink.app.cli.commands", "rich"}
 RUN = """
@@ -14,8 +16,8 @@ main()
 """
 
 
-def loaded_by(*arguments):
-    command = [sys.executable, "-c", RUN, *map(str, arguments)]
+def loaded_by(*arguments, first=""):
+    command = [sys.executable, "-c", first + RUN, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     return set(json.loads(done.stdout.splitlines()[-1]))
 
@@ -29,3 +31,10 @@ def test_sql_loads_only_the_store(built_path, view):
     loaded = loaded_by("sql", built_path, f"select count(*) from {view}", "--json")
     assert "duckdb" in loaded
     assert not loaded & {*MODELS, *ELSEWHERE, "faiss", "onnxruntime", "PIL", "groundlink.encoders"}
+
+
+def test_search_by_id_loads_no_model(built_path):
+    scene = gl.open(built_path).sql("select min(scene) from bundle_parts")[0][0].as_py()
+    loaded = loaded_by("search", built_path, "--id", scene, "--json", first="import tests.toy")
+    assert "groundlink.retrieval.engine" in loaded
+    assert not loaded & {*MODELS, *ELSEWHERE, "onnxruntime", "tokenizers"}
