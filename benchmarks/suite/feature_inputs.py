@@ -21,7 +21,7 @@ from tests.samples import picture, write_audio, write_geotiff, write_photo, writ
 Size = dict[str, int]
 
 USUAL: Size = {
-    "assets": 1000,  # Of which 85% are photos, 14% scene pairs and 1% clips.
+    "assets": 500,  # Of which 84% are photos, 14% scene pairs and 2% clips.
     "pixels": 512**2,
     "tiles": 60,
     "seconds of video": 120,
@@ -83,29 +83,29 @@ def write_inputs(folder: Path, size: Size) -> None:
 
 
 def _write_evidence(folder: Path, count: int) -> None:
-    """Ids run from `a0`. Of each hundred the first 14 are scenes, and the next one is a clip."""
+    """Ids run from `a0`. Of each 50, seven are scenes, one is a clip, and the last seven unfiled."""
     random, rows = np.random.default_rng(count), []
 
     def draw(name: str, event: int) -> str:
-        own = picture(int(random.integers(2**32)))
+        own = random.integers(256, size=(8, 12, 3), dtype=np.uint8).repeat(8, 0).repeat(8, 1)
         write_photo(folder / name, pixels=own // 4 * 3 + picture(event) // 4)
         return name
 
     for n in range(count):
         event, name = n % _EVENTS, f"evidence/{n // 1000}/{n}"
         row = {"id": f"a{n}", "source": f"source-{n % 5}", "licence": "CC0-1.0"}
-        if n % 100 < 14:
+        if n % 50 < 7:
             row |= {"kind": "satellite", "path": draw(f"{name}.jpg", event)}
             row["pre_path"] = draw(f"{name}-pre.jpg", event)
-        elif n % 100 == 14:
+        elif n % 50 == 7:
             write_video(folder / f"{name}.mp4", seconds=6, seed=n, fps=2)
             row["path"] = f"{name}.mp4"
         else:
             words = " ".join(f"word{w}" for w in random.integers(5000, size=12))
             row |= {"kind": "photo", "path": draw(f"{name}.jpg", event), "text": words}
             row["severity"] = random.choice(["0", "1", "2", "", ""])
-        if n % 100 < 85:
-            row |= {"event": f"event-{event}", "split": SPLITS[max(0, (n + n // 100) % 5 - 2)]}
+        if n % 50 < 43:
+            row |= {"event": f"event-{event}", "split": SPLITS[max(0, (n + n // 50) % 5 - 2)]}
         rows.append(row)
     write_manifest(folder / "assets.csv", rows)
     events = [{"event": f"event-{e}", "hazard": _HAZARDS[e % 3]} for e in range(_EVENTS)]

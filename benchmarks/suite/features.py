@@ -4,7 +4,7 @@ The inputs are generated, and models are not the point: the encoders are quick f
 train for one narrow epoch, the damage network is a U-Net of 40 steps, and speech goes to
 whisper-tiny. Each call is timed once. A command starts cold. Python and HTTP calls share one
 process for each size, so the first to need a library pays for its import, and a peak includes what
-earlier calls left. A server works on the store that the Python calls left.
+earlier calls left, but no worker process. A server works on the store that the Python calls left.
 """
 
 import json
@@ -16,6 +16,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import httpx2
@@ -26,7 +27,7 @@ from benchmarks.suite.feature_table import FEATURES, Feature
 from benchmarks.suite.measure import ROOT, Bench, Row, capped
 
 Cost = tuple[float, float]  # Seconds, and megabytes at the peak.
-Costs = dict[str, Cost]  # By feature.
+Costs = dict[str, Cost | str]  # By feature. One that failed has the reason.
 
 _COMMAND = [sys.executable, "-m", "benchmarks.suite.quick"]
 # A cost in step with its input rises ten times as much from usual to tenfold as from small to
@@ -63,10 +64,15 @@ def measure(bench: Bench) -> Iterator[Row]:
         costs["CLI"][scale] = through_command(command)
         for case in (python, command):
             shutil.rmtree(case.work)
-    for feature in FEATURES:
-        for interface, by_scale in costs.items():
-            if feature.name in by_scale["small"]:
-                yield _row(feature, interface, {s: c[feature.name] for s, c in by_scale.items()})
+    failures = []
+    for feature, (interface, by_scale) in product(FEATURES, costs.items()):
+        own = {scale: c[feature.name] for scale, c in by_scale.items() if feature.name in c}
+        if reasons := [cost for cost in own.values() if isinstance(cost, str)]:
+            failures.append(f"{feature.name} ({interface}): {reasons[0]}")
+        elif own:
+            yield _row(feature, interface, own)
+    if failures:
+        raise RuntimeError("\n".join(failures))
 
 
 def _row(feature: Feature, interface: str, costs: dict[str, Cost]) -> Row:
@@ -90,11 +96,14 @@ def _possible(case: Case) -> list[Feature]:
     return [f for f in FEATURES if f.store != "speech" or (case.inputs / "speech.wav").exists()]
 
 
-def _cost(call: Callable[[], object], pid: int) -> Cost:
+def _cost(call: Callable[[], object], pid: int) -> Cost | str:
     process = Path(f"/proc/{pid}")
     (process / "clear_refs").write_text("5")  # Resets the peak: see proc_pid_clear_refs(5).
     started = time.perf_counter()
-    call()
+    try:
+        call()
+    except Exception as error:
+        return repr(error)
     seconds = time.perf_counter() - started
     kibibytes = (process / "status").read_text().partition("VmHWM:")[2].split()[0]
     return seconds, int(kibibytes) * 1024 / 1e6
@@ -111,13 +120,16 @@ def through_python(case: Case) -> Costs:
 
 def through_command(case: Case) -> Costs:
     case.reset()
-    costs = {}
+    costs: Costs = {}
     for feature in _possible(case):
         verb = feature.name.partition(",")[0].split()
         store = [case.work / feature.store] if feature.store else []
         options = [part.format(i=case.inputs, o=case.work) for part in shlex.split(feature.options)]
-        done = capped([*_COMMAND, *verb, *store, *options, "--json"])
-        costs[feature.name] = done.seconds, done.peak_bytes / 1e6
+        try:
+            done = capped([*_COMMAND, *verb, *store, *options, "--json"])
+            costs[feature.name] = done.seconds, done.peak_bytes / 1e6
+        except RuntimeError as error:
+            costs[feature.name] = str(error)
     return costs
 
 
