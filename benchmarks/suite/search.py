@@ -21,7 +21,7 @@ from benchmarks.suite.stores import copy_of, fresh_vectors, generated_store
 from groundlink.api.facade import FeatureStore
 
 _PEER = Path(__file__).parent / "peers/lancedb_search.py"
-_INDEX_TYPES = ("sq", "rq", "hnsw")
+_INDEX_TYPES = ("rq", "sq", "sq-fine", "hnsw")
 _MOST_GB = 4
 _WARMING = 2000
 _FILES = 12
@@ -66,9 +66,8 @@ def prepare(bench: Bench) -> None:
             home.mkdir()
             write_photos(generated_store(bench, assets), home)
             write_cases(home)
-    if not (home / "tuned.json").exists():
-        _peer(bench, "build", *_INDEX_TYPES)
-        _peer(bench, "tune")
+    for kind in _INDEX_TYPES:
+        _peer(bench, "prepare", kind)
 
 
 def measure(bench: Bench) -> Iterator[Row]:

@@ -54,14 +54,16 @@ class Blocks:
             most(beliefs.damage[:, None] * beliefs.hazards),
             most(beliefs.damage),
             -most(-beliefs.junk),
-            *middle,
+            middle[0],
+            middle[1],
             most(distance_km(middle[0][owners], middle[1][owners], lon, lat)),
         )
 
     def best(self, ceilings: np.ndarray, score: Callable[[np.ndarray], Found], count: int) -> Found:
         """The best `count` places. `score` gives those of some places that qualify, and scores."""
         order = np.argsort(-ceilings)
-        ceilings, found, read = ceilings[order] * (1 + _ROUNDING), [], 0
+        ceilings, read = ceilings[order] * (1 + _ROUNDING), 0
+        found: list[Found] = []
         wanted = min(len(order), 4 * (count // _BLOCK + 1))
         while wanted > read:
             blocks = order[read:wanted]

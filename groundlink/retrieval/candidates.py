@@ -104,6 +104,7 @@ class Sheet:
 
     def __init__(self, columns: Arrays) -> None:
         self.columns = columns
+        self._tables: dict[tuple[str, ...], pa.Table] = {}
 
     @classmethod
     def of(cls, rows: pa.Table) -> "Sheet":
@@ -121,14 +122,9 @@ class Sheet:
         return len(self.columns["draw"])
 
     def table(self, rows: np.ndarray, names: Iterable[str] | None = None) -> pa.Table:
-        indices = pa.array(rows)
-        return pa.table(
-            {
-                name: column[rows] if isinstance(column, np.ndarray) else column.take(indices)
-                for name in names or self.columns
-                for column in [self.columns[name]]
-            }
-        )
+        if (key := tuple(names or self.columns)) not in self._tables:
+            self._tables[key] = pa.table({name: self.columns[name] for name in key})
+        return self._tables[key].take(rows)
 
     def keys(self, slot: str, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """0 where the slot has no vector."""

@@ -17,6 +17,24 @@ from groundlink.store.tables import any_among, values_in
 Standing = Mapping[Route, Sequence[tuple[Sheet, np.ndarray]]]
 
 _MEMBERS = ("anchor", "photo", "segment", "post")
+_MANY, _LARGE_SHARE = 100_000, 0.3  # Of a table's rows.
+
+
+def _between(*numbers: int) -> str:
+    low, high = sorted(numbers)
+    return f"(added > {low} and added <= {high}) or (ended > {low} and ended <= {high})"
+
+
+def are_too_many(snapshot: Snapshot, indexed: int) -> bool:
+    """Whether reading all of the candidates takes less than following the changes."""
+
+    def is_overrun(table: str) -> bool:
+        if (rows := snapshot.dataset(table)) is None or (size := rows.count_rows()) <= _MANY:
+            return False
+        changed = rows.count_rows(_between(indexed, snapshot.number))
+        return changed > max(_MANY, _LARGE_SHARE * size)
+
+    return snapshot.reading(lambda: any(map(is_overrun, ("assets", "bundles", "features"))))
 
 
 class Changes:
@@ -47,8 +65,7 @@ class Changes:
         self.ids |= self._resting_on(digests([*inputs, *contents, *older]))
 
     def _changed(self, table: str, columns: Sequence[str]) -> pa.Table:
-        low, high = sorted((self._indexed, self._snapshot.number))
-        where = f"(added > {low} and added <= {high}) or (ended > {low} and ended <= {high})"
+        where = _between(self._indexed, self._snapshot.number)
         return self._snapshot.history(table, [*columns, "added"], where=where)
 
     def _versions(

@@ -17,7 +17,7 @@ import pyarrow as pa
 from groundlink.core.features import Spaces
 from groundlink.core.records import MODALITIES, ROUTES, Route
 from groundlink.retrieval.candidates import Sheet, read_candidates
-from groundlink.retrieval.changes import Changes
+from groundlink.retrieval.changes import Changes, are_too_many
 from groundlink.retrieval.channels import (
     Channel,
     Vectors,
@@ -87,8 +87,8 @@ class Layer:
         return self._once(file, lambda: self._shelf.get(file))
 
     def saved_vectors(self, channel: Channel) -> Vectors | None:
-        file = self.files.get(channel.file)
-        return self._once(("vectors", file), lambda: (a := self._shelf.get(file)) and Vectors(a))
+        arrays = self.arrays(channel.file)
+        return self._once(("saved", channel.name), lambda: Vectors(arrays)) if arrays else None
 
     def vectors(self, channel: Channel, route: Route) -> Vectors:
         def make() -> Vectors:
@@ -110,25 +110,23 @@ class Edition:
         self.snapshot, self.spaces, self.channels = snapshot, spaces, feature_channels(spaces)
         name = "-".join(["features", *dict.fromkeys(spaces[m].id for m in MODALITIES)])
         self.shelf = Shelf(snapshot.folder, name)
-        self._once = Made()
         self._names = [name for name in self.shelf.names() if name.startswith(_EDITION)]
-        self._arrays = self.shelf.get(self._names[-1] if self._names else None)
-        self._record = _record(self._arrays)
+        arrays = self.shelf.get(self._names[-1] if self._names else None)
+        self._record = _record(arrays)
         self.saved: list[dict[str, str]] = self._record.get("layers", [])
         self._changes: Changes | None = None
-        self.layers = self._open() or [Layer(self, partial(_read_all, snapshot, spaces))]
+        opened = self._open(arrays) if arrays else []
+        self._arrays = arrays if opened else None
+        self.layers = opened or [Layer(self, partial(_read_all, snapshot, spaces))]
 
     @property
     def is_indexed(self) -> bool:
         return bool(self.layers[0].files)
 
-    def _open(self) -> list[Layer]:
+    def _open(self, arrays: Arrays) -> list[Layer]:
         """None of it serves the capture clock, or a store that was put back and went on anew."""
-        snapshot, arrays = self.snapshot, self._arrays
-        if arrays is None or snapshot.captured_by:
-            return []
-        number = self._record["snapshot"]
-        if _committed_at(snapshot, number) != self._record["committed_at"]:
+        snapshot, number = self.snapshot, self._record["snapshot"]
+        if snapshot.captured_by or _committed_at(snapshot, number) != self._record["committed_at"]:
             return []
         self.shelf.fetch(files[route] for files in self.saved for route in ROUTES)
         opened = [{r: self.shelf.get(files[r]) for r in ROUTES} for files in self.saved]
@@ -148,6 +146,8 @@ class Edition:
         indexed = layers(np.zeros(0, np.uint64))
         if snapshot.number == snapshot.head.snapshot == number:
             return indexed
+        if are_too_many(snapshot, number):
+            return []
         standing = {r: [(each.sheet(r), each.standing(r)) for each in indexed] for r in ROUTES}
         if not (changes := Changes(snapshot, number, standing)).ids:
             return indexed
@@ -158,7 +158,7 @@ class Edition:
     @cached_property
     def examples(self) -> pa.Table:
         """As `choose_examples` gives them."""
-        if self._arrays is None or not self.is_indexed:
+        if self._arrays is None:
             return choose_examples(self.snapshot)
         named = {k.partition(" ")[2]: v for k, v in self._arrays.items() if k.startswith("example")}
         chosen = pa.table(named)
@@ -174,17 +174,18 @@ class Edition:
 
     def settle(self) -> None:
         """Save the rows that are only in memory, with the small or worn layers before them."""
-        self.examples  # noqa: B018 - They must be chosen while the layers are as they were found.
         kept, size = list(self.layers) if self.is_indexed else [], 0
+        is_growing = not self.layers[-1].files
         while kept and (
             not kept[-1].files
-            or (size > 0 and kept[-1].size() < max(_LEAST_LAYER, _LAYER_RATIO * size))
+            or (is_growing and kept[-1].size() < max(_LEAST_LAYER, _LAYER_RATIO * size))
             or any(2 * layer.size() < sum(len(layer.sheet(r)) for r in ROUTES) for layer in kept)
         ):
             size += kept.pop().size()
         if not (merged := self.layers[len(kept) :]):
             return
-        files, sheets = {}, {}
+        files: dict[str, str] = {}
+        sheets = {}
         for route in ROUTES:
             # A whole store's sheet is not kept, so that only one is in memory at a time.
             if self.is_indexed:

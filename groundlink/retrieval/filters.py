@@ -3,7 +3,7 @@
 import math
 import re
 import threading
-from contextlib import suppress
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 Qualifying = tuple[Selection, np.ndarray]  # With the rows that would qualify if they were encoded.
 
 _FILTERS_KEPT = 8
-# Only a condition that mentions none of these is sure to read just the columns that it names.
-_REACHING = re.compile(r"#|\b(assets|columns|rowid|resident)\b", re.IGNORECASE)
+_REACHING = re.compile(r"[#;$\\]|--|/\*|\b(assets|columns|rowid|resident)\b", re.IGNORECASE)
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 # With these, it may hold for other rows the next time.
 _PASSING = re.compile(
     r"now|today|current_|localtime|transaction_|random|uuid|\bage\b|\bago\b", re.I
@@ -83,7 +83,7 @@ class Filters:
         pool = self._pool
         if self._resident is None:
             self._resident = _Resident(pool)
-        elif not _REACHING.search(where) and (found := self._resident.meeting(where)):
+        elif _is_plain(where) and (found := self._resident.meeting(where)):
             return found
         return self._holding(pool.snapshot.database.assets_where(where))
 
@@ -93,6 +93,13 @@ class Filters:
         return [rows[held[rows]] for rows in (pool.everything.rows, pool.unencoded)]
 
 
+def _is_plain(where: str) -> bool:
+    """Whether it surely reads just the columns that it names, and stays inside brackets."""
+    brackets = re.findall(r"[()]", _QUOTED.sub("", where))
+    depths = accumulate(1 if bracket == "(" else -1 for bracket in brackets)
+    return not _REACHING.search(where) and min(depths, default=0) >= 0
+
+
 class _Resident:
     """Columns of `assets` in DuckDB's own memory, with a row for each of a pool's, in order."""
 
@@ -100,19 +107,27 @@ class _Resident:
         self._pool, self._loading = pool, threading.Lock()
         self._connection: DuckDBPyConnection | None = None
         self._columns: list[str] = []
+        self._local = threading.local()  # A cursor takes as long to open as a condition to run.
         self._loaded: set[str] = set()
 
     def meeting(self, where: str) -> list[np.ndarray] | None:
         """None where the condition fails here, as it does if it reads another view."""
         import duckdb
 
-        with suppress(duckdb.Error), self._loading_for(where.lower()).cursor() as cursor:
-            cursor.execute("begin transaction read only")
-            rows = cursor.table("resident").filter(where).select('"#"').fetchnumpy()["#"]
-            end = self._pool.starts[-1]
-            split = np.searchsorted(rows, np.int32(end))
-            return [rows[:split], rows[split:] - end]
-        return None
+        connection, local = self._loading_for(where.lower()), self._local
+        try:
+            if getattr(local, "connection", None) is not connection:
+                local.cursor = connection.cursor().execute("begin transaction read only")
+                local.connection = connection
+            rows = local.cursor.execute(f'select "#" from resident where ({where})').fetchnumpy()[
+                "#"
+            ]
+        except duckdb.Error:
+            local.connection = None  # Its transaction may be spoilt.
+            return None
+        end = self._pool.starts[-1]
+        split = np.searchsorted(rows, np.int32(end))
+        return [rows[:split], rows[split:] - end]
 
     def _loading_for(self, where: str) -> "DuckDBPyConnection":
         from groundlink.store.connection import sealed_connection

@@ -131,11 +131,9 @@ def _unrejected(best: np.ndarray, ranking: Ranking, pool: Pool, rejected: Reject
 
 def _hits(groups: list[list[int]], facts: Facts, ranking: Ranking, pool: Pool) -> list[Hit]:
     rows = ranking.rows[[group[0] for group in groups]]
-    table = pool.table(rows, _COLUMNS)
-    distances, described = (
-        distance_km(facts.lon, facts.lat, table["lon"], table["lat"]),
-        table.to_pylist(),
-    )
+    described = pool.table(rows, _COLUMNS).to_pylist()
+    places = ([row[name] for row in described] for name in ("lon", "lat"))
+    distances = distance_km(facts.lon, facts.lat, *places)
     hits: list[Hit] = []
     for (position, *copies), row, distance in zip(groups, described, distances, strict=True):
         start, end = _number(row["start_s"]), _number(row["end_s"])

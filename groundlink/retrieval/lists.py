@@ -41,7 +41,8 @@ class Allowed:
 
     def __init__(self, positions: np.ndarray, size: int) -> None:
         self.positions, self.share = positions, len(positions) / max(size, 1)
-        self._size, self._counts, self._bitmap = size, np.zeros(0), np.zeros(0, np.uint8)
+        self._size, self._bitmap = size, np.zeros(0, np.uint8)
+        self._counts: np.ndarray = np.zeros(0, int)
 
     def selector(self) -> Any:
         import faiss
@@ -106,16 +107,17 @@ class InvertedLists:
         self, products: np.ndarray, count: int, allowed: Allowed
     ) -> tuple[np.ndarray, _Effort]:
         closeness = self.closeness(products)
-        if (closest := closeness.max()) < self._least_closeness:
-            return np.arange(len(closeness)), self._far
+        closest = bar = closeness.max()
         effort = self._usual if allowed.share >= _UNFILTERED else self._thorough
         if allowed.share < _UNFILTERED or count > _TRIAL_COUNT:
             # As though lists had been made of the allowed vectors alone, and for ten hits.
             order = np.argsort(-closeness)
             met = allowed.counts(self._owners, len(order))[order].cumsum()
             enough = len(self._matrix) / len(order) * max(1, count / _TRIAL_COUNT)
-            closest = closeness[order.take(np.searchsorted(met, enough), mode="clip")]
-        lists = (closeness >= closest - effort.reach).nonzero()[0]
+            closest, bar = closeness[order.take(np.searchsorted(met, [1, enough]), mode="clip")]
+        if closest < self._least_closeness:
+            return np.arange(len(closeness)), self._far
+        lists = (closeness >= bar - effort.reach).nonzero()[0]
         if len(lists) < _LEAST_LISTS:
             lists = np.argpartition(-closeness, _LEAST_LISTS)[:_LEAST_LISTS]
         return lists, effort

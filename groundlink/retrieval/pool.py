@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -126,7 +126,7 @@ class Pool:
         own = np.unique(owners).tolist()
         joined = join([read(i, rows[owners == i] - self.starts[i]) for i in own])
         order = np.argsort(np.argsort(owners, kind="stable"))
-        return joined[order] if isinstance(joined, np.ndarray) else joined.take(order)
+        return cast("T", joined[order] if isinstance(joined, np.ndarray) else joined.take(order))
 
     def numbers(self, rows: np.ndarray, name: str) -> np.ndarray:
         return self.gather(rows, lambda i, own: self.sheets[i].columns[name][own], np.concatenate)

@@ -151,7 +151,7 @@ def _embed(
     snapshot: Snapshot, encoder: EncoderSpec, items: Sequence[Item]
 ) -> tuple[np.ndarray, dict[int, str]]:
     """Vectors from the cache where the store has seen the same bytes, else from the encoder."""
-    hashes = {path: file_sha256(path) for path in {item.path for item in items} if path}
+    hashes = {path: file_sha256(Path(path)) for path in {item.path for item in items} if path}
     keys = [(hashes[item.path], item.part) if item.path else None for item in items]
     vectors = read_vectors(snapshot, encoder.space, encoder.dim, keys)
     missing = np.flatnonzero(~vectors.any(axis=1))

@@ -168,9 +168,8 @@ class Survey:
         blocks = Blocks.of(judged.beliefs, judged.lon, judged.lat, len(self._judge.events))
         arrays = {"rows": rows, "places": places, "cluster": np.array([self.cluster])}
         arrays |= {"lon": judged.lon, "lat": judged.lat, "time": judged.time}
-        for record in filter(None, (judged.beliefs, blocks, self._grounds)):
-            arrays |= _naming(record)
-        return arrays
+        arrays |= _naming(judged.beliefs) | _naming(blocks)
+        return arrays | _naming(self._grounds) if self._grounds else arrays
 
     def of(self, pool: Pool, rows: np.ndarray) -> Judged:
         """Present judgements of at least one row."""

@@ -1,8 +1,7 @@
 """LanceDB on a generated store's photo vectors. It imports nothing of groundlink.
 
-lancedb_search.py build HOME     # From HOME/photos.lance, a table for each type of index.
-lancedb_search.py tune HOME      # The fastest setting that reaches each case's recall.
-lancedb_search.py measure HOME   # Times those settings.
+lancedb_search.py prepare HOME KIND   # From HOME/photos.lance: an index, and its best settings.
+lancedb_search.py measure HOME        # Times the best of those.
 """
 
 import json
@@ -10,37 +9,53 @@ import math
 import shutil
 import sys
 import time
+from bisect import bisect_left
+from functools import cache
 from pathlib import Path
 
 import lancedb
 import numpy as np
-from lancedb.index import BTree, HnswSq, IvfPq, IvfRq, IvfSq
+from lancedb.index import BTree, HnswSq, IvfRq, IvfSq
 
-COLUMNS = ["id", "kind", "event", "path", "_distance"]
+HOME = Path(sys.argv[2])
+CASES = json.loads((HOME / "cases.json").read_text())
+QUERIES = dict(np.load(HOME / "queries.npz"))
+
+_COLUMNS = ["id", "kind", "event", "path", "_distance"]
 _TRAINING = {"distance_type": "l2", "max_iterations": 20, "sample_rate": 64}
-_PROBES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024)
-_BEAMS = (15, 20, 30, 40, 60, 80, 120, 160, 240, 320, 640)
-_REFINING = {"sq": (None, 2), "rq": (None, 2, 5, 10), "pq": (5, 10, 20), "hnsw": (None, 2)}
-_GLANCE = 8  # Queries that show a setting to be too slow, or far from the recall.
+_LADDERS = {
+    "nprobes": (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 2048),
+    "search_effort": (0.1, 0.25, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0),
+    "ef": (20, 30, 40, 60, 80, 120, 160, 240, 320, 640, 1280),
+}
+_REFINED = {"refine_factor": 2}
+_FAST = {"refine_factor": 5, "approx_mode": "fast"}
+_BY_LISTS = [("search_effort", _REFINED), ("nprobes", _REFINED), ("search_effort", {})]
+# For each type of index: the setting to raise until the recall is reached, and those beside it.
+_TRIED = {
+    "sq": _BY_LISTS,
+    "sq-fine": _BY_LISTS,
+    "rq": [*_BY_LISTS, ("search_effort", _FAST)],
+    "hnsw": [("ef", _REFINED), ("ef", {}), ("ef", _REFINED | {"approx_mode": "fast"})],
+}
+_GLANCE = 12  # Queries enough to show that a setting is far too slow, or far from the recall.
 
 
-def build(home: Path, kinds: list[str]) -> None:
-    database = lancedb.connect(home)
+def build(kind: str) -> None:
+    database = lancedb.connect(HOME)
     lists = math.isqrt(database.open_table("photos").count_rows())
-    configs = {
+    config = {
         "sq": IvfSq(num_partitions=lists, **_TRAINING),
+        "sq-fine": IvfSq(num_partitions=2 * lists, **_TRAINING),
         "rq": IvfRq(num_partitions=lists, **_TRAINING),
-        "pq": IvfPq(num_partitions=lists, num_sub_vectors=128, num_bits=4, **_TRAINING),
         "hnsw": HnswSq(ef_construction=100, **_TRAINING),
-    }
-    for kind in kinds:
-        if not (done := home / f"{kind}.json").exists():
-            shutil.rmtree(home / f"{kind}.lance", ignore_errors=True)
-            shutil.copytree(home / "photos.lance", home / f"{kind}.lance", copy_function=_link)
-            started, table = time.process_time(), database.open_table(kind)
-            table.create_index("vector", config=configs[kind])
-            table.create_index("lot", config=BTree())
-            done.write_text(json.dumps({"cpu_seconds": time.process_time() - started}))
+    }[kind]
+    shutil.rmtree(HOME / f"{kind}.lance", ignore_errors=True)
+    shutil.copytree(HOME / "photos.lance", HOME / f"{kind}.lance", copy_function=_link)
+    started, table = time.process_time(), database.open_table(kind)
+    table.create_index("vector", config=config)
+    table.create_index("lot", config=BTree())
+    (HOME / f"{kind}.json").write_text(json.dumps({"cpu_seconds": time.process_time() - started}))
 
 
 def _link(source: str, target: str) -> None:
@@ -50,88 +65,95 @@ def _link(source: str, target: str) -> None:
         shutil.copy2(source, target)
 
 
-def run(table, setting: dict, case: dict, vectors: np.ndarray, count: int | None = None) -> dict:
-    seconds, found = [], []
-    started_cpu = time.process_time()
-    for vector, where, truth in list(zip(vectors, case["where"], case["truth"], strict=True))[
-        :count
-    ]:
-        started = time.perf_counter()
-        query = table.search(vector).select(COLUMNS).limit(10)
-        if where:
-            query = query.where(where, prefilter=True)
-        if setting["kind"] == "exact":
-            query = query.bypass_vector_index()
-        elif setting["kind"] == "hnsw":
-            query = query.ef(setting["effort"] * (setting["refine"] or 1))
-        else:
-            query = query.nprobes(setting["effort"])
-        if setting["refine"]:
-            query = query.refine_factor(setting["refine"])
-        hits = query.to_arrow()
-        seconds.append(time.perf_counter() - started)
-        found.append(len(set(hits["id"].to_pylist()) & set(truth)) / len(truth))
-    return {
-        "ms": 1e3 * float(np.median(seconds)),
-        "cpu_ms": 1e3 * (time.process_time() - started_cpu) / len(seconds),
-        "recall": float(np.mean(found)),
-    }
-
-
-def _open(home: Path, kind: str):
+@cache
+def _table(kind: str):
     """With the whole of its indexes in memory."""
     session = lancedb.Session(index_cache_size_bytes=4 << 30)
-    table = lancedb.connect(home, session=session).open_table("sq" if kind == "exact" else kind)
+    table = lancedb.connect(HOME, session=session).open_table(kind)
     for index in table.list_indices():
-        table.to_lance().prewarm_index(index.name)
+        table.prewarm_index(index.name)
     return table
 
 
-def tune(home: Path, cases: dict, vectors: dict) -> None:
+def run(kind: str, setting: dict, name: str, count: int | None = None) -> dict:
+    table, case, seconds, recalls = _table(kind), CASES[name], [], []
+    asked = list(zip(QUERIES[name], case["where"], case["truth"], strict=True))[:count]
+    started_cpu = time.process_time()
+    for vector, where, truth in asked:
+        started = time.perf_counter()
+        query = table.search(vector).select(_COLUMNS).limit(10)
+        if where:
+            query = query.where(where, prefilter=True)
+        for method, value in setting.items():
+            query = getattr(query, method)(*([] if value is None else [value]))
+        hits = query.to_arrow()
+        seconds.append(time.perf_counter() - started)
+        if truth:
+            recalls.append(np.isin(truth, hits["id"].to_pylist()).mean())
+    return {
+        "ms": 1e3 * float(np.median(seconds)),
+        "mean_ms": 1e3 * float(np.mean(seconds)),
+        "cpu_ms": 1e3 * (time.process_time() - started_cpu) / len(seconds),
+        "recall": float(np.mean(recalls)),
+        "index": kind,
+        "setting": setting,
+    }
+
+
+def _least(kind: str, knob: str, others: dict, name: str, fastest: float) -> dict | None:
+    """The lowest step that reaches the recall, unless it is slower than `fastest`."""
+    ladder, wanted = _LADDERS[knob], CASES[name]["recall"]
+
+    @cache
+    def glance(step: float) -> dict:
+        return run(kind, others | {knob: step}, name, _GLANCE)
+
+    def is_enough(step: float) -> bool:
+        return glance(step)["recall"] >= wanted - 0.02 or glance(step)["cpu_ms"] > 1.3 * fastest
+
+    for step in ladder[bisect_left(ladder, True, key=is_enough) :]:
+        if glance(step)["cpu_ms"] > 1.3 * fastest:
+            break
+        if (tried := run(kind, others | {knob: step}, name))["recall"] >= wanted:
+            return tried
+    return None
+
+
+def _tuned(name: str) -> list[dict]:
+    found = [s for file in HOME.glob("tuned-*.json") for s in json.loads(file.read_text())[name]]
+    return sorted(found, key=lambda tried: tried["cpu_ms"])
+
+
+def tune(kind: str) -> None:
     """On the very queries that are measured, which only favours LanceDB."""
-    reached = {name: [] for name in cases}
-    for kind in [kind for kind in _REFINING if (home / f"{kind}.json").exists()]:
-        table = _open(home, kind)
-        for name, case in cases.items():
-            for refine in _REFINING[kind]:
-                for effort in _BEAMS if kind == "hnsw" else _PROBES:
-                    setting = {"kind": kind, "effort": effort, "refine": refine}
-                    glance = run(table, setting, case, vectors[name], _GLANCE)
-                    fastest = min((r["cpu_ms"] for r in reached[name]), default=math.inf)
-                    if glance["cpu_ms"] > 1.5 * fastest:
-                        break
-                    if glance["recall"] < case["recall"] - 0.04:
-                        continue
-                    if (full := run(table, setting, case, vectors[name]))["recall"] >= case[
-                        "recall"
-                    ]:
-                        reached[name].append(setting | full)
-                        break
-    table, exact = _open(home, "exact"), {"kind": "exact", "effort": None, "refine": None}
-    for name, case in cases.items():
-        reached[name].append(exact | run(table, exact, case, vectors[name], _GLANCE))
-    ranked = {name: sorted(found, key=lambda r: r["cpu_ms"]) for name, found in reached.items()}
-    (home / "tuned.json").write_text(json.dumps(ranked, indent=1))
+    reached = {}
+    for name in CASES:
+        earlier = _tuned(name)
+        own = [] if earlier else [run(kind, {"bypass_vector_index": None}, name, 2)]
+        for knob, others in _TRIED[kind]:
+            fastest = min(tried["cpu_ms"] for tried in (*earlier, *own))
+            own += filter(None, [_least(kind, knob, others, name, fastest)])
+        reached[name] = own
+        print(name, own, file=sys.stderr)
+    (HOME / f"tuned-{kind}.json").write_text(json.dumps(reached, indent=1))
 
 
-def measure(home: Path, cases: dict, vectors: dict) -> None:
-    """The three settings that tuning found cheapest; the fastest by the clock counts."""
-    tuned, results = json.loads((home / "tuned.json").read_text()), {}
-    for kind in {setting["kind"] for found in tuned.values() for setting in found[:3]}:
-        table = _open(home, kind)
-        for name, case in cases.items():
-            for setting in tuned[name][:3]:
-                if setting["kind"] == kind and setting["cpu_ms"] < 2 * tuned[name][0]["cpu_ms"]:
-                    run(table, setting, case, vectors[name])  # Fills its caches.
-                    timed = setting | run(table, setting, case, vectors[name])
-                    results[name] = min(results.get(name, timed), timed, key=lambda r: r["ms"])
+def measure() -> None:
+    """Of the settings that tuning found cheapest, the fastest by the clock counts."""
+    results = {}
+    for name in CASES:
+        cheapest, timed = _tuned(name)[:3], []
+        for tried in [tried for tried in cheapest if tried["cpu_ms"] < 1.5 * cheapest[0]["cpu_ms"]]:
+            run(tried["index"], tried["setting"], name, _GLANCE)
+            timed.append(run(tried["index"], tried["setting"], name))
+        results[name] = min(timed, key=lambda tried: tried["ms"])
     print(json.dumps(results))
 
 
 if __name__ == "__main__":
-    job, home = sys.argv[1], Path(sys.argv[2])
-    if job == "build":
-        build(home, sys.argv[3:])
-    else:
-        cases = json.loads((home / "cases.json").read_text())
-        {"tune": tune, "measure": measure}[job](home, cases, dict(np.load(home / "queries.npz")))
+    if sys.argv[1] == "measure":
+        measure()
+    elif not (HOME / f"tuned-{sys.argv[3]}.json").exists():
+        if not (HOME / f"{sys.argv[3]}.json").exists():
+            build(sys.argv[3])
+        tune(sys.argv[3])

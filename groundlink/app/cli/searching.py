@@ -1,6 +1,5 @@
 """The search and suggest commands."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option, Typer
@@ -79,7 +78,7 @@ def suggest(
     finish(found, as_json, lambda document: show_rows(document["suggestions"]))
 
 
-def _open(store: Path) -> "Searching":
+def _open(store: str) -> "Searching":
     """The rest of the facade takes a tenth of a second to import."""
     from groundlink.api.searching import Searching
 
