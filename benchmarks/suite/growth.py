@@ -26,6 +26,7 @@ from scipy.ndimage import gaussian_filter
 
 import groundlink as gl
 from benchmarks.suite.measure import Bench, Row, capped
+from benchmarks.suite.search import indexed_store
 from benchmarks.suite.stores import EVENTS, copy_of, event_name, fresh_vectors, generated_store
 from groundlink.curate.kin import Kin
 from groundlink.curate.near_duplicates import SIDE
@@ -36,6 +37,7 @@ from groundlink.encoders.items import Item
 from groundlink.encoders.spec import EncoderSpec
 from groundlink.store.store import Store
 
+_FINGERPRINTS = "cache/fingerprints"
 _WARM_UP = 20
 _ROUNDS = {"drawn": 3, "encoded": 1}
 _NAMES = {"drawn": "vectors drawn, so no model runs", "encoded": "default encoders"}
@@ -111,11 +113,22 @@ def _standing_store(bench: Bench, size: int) -> Path:
     """A generated store as `build` would leave it: fingerprinted, trained and indexed."""
     path = bench.work / "growth" / f"store-{size}"
     if not path.exists():
-        draft = copy_of(generated_store(bench, size), path.with_suffix(".draft"))
-        _draw_fingerprints(Store(draft))
+        draft = copy_of(indexed_store(bench, size), path.with_suffix(".draft"))
+        copy_of(_fingerprints(bench, size), draft / _FINGERPRINTS)
         with _without_models():
             gl.open(draft).build(_manifest(bench, "arrival-first", _WARM_UP))
         draft.rename(path)
+    return path
+
+
+def _fingerprints(bench: Bench, size: int) -> Path:
+    """Of blurred noise, as a generated store has no pictures. Real ones have more look-alikes."""
+    path = bench.work / "growth" / f"fingerprints-{size}"
+    if not path.exists():
+        draft = copy_of(generated_store(bench, size), path.with_suffix(".draft"))
+        _draw_fingerprints(Store(draft))
+        (draft / _FINGERPRINTS).rename(path)
+        rmtree(draft)
     return path
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from groundlink.api.base import At, Base, StrPath
 from groundlink.api.datasheet import write_datasheet
-from groundlink.api.files import MAP_FORMATS, format_of, require_outside, write_table
+from groundlink.api.files import MAP_FORMATS, format_of, require_outside, write_parquet, write_table
 from groundlink.api.hit_tables import hit_table
 from groundlink.core.drafts import replacing
 from groundlink.core.errors import UsageError, one_of
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from groundlink.api.datasets import BundleDataset
     from groundlink.retrieval.hits import SearchResults
 
+_VECTORS_AT_ONCE = 100_000
 _OPTIONS_OF = {
     "features": ("modality", "encoder", "where"),
     "hits": ("hits",),
@@ -74,42 +75,8 @@ class Exporting(Base):
         snapshot: At = None,
     ) -> pa.Table:
         """Cached vectors as `id`, `asset` and `vector`. A scene also has `pre_vector`."""
-        from groundlink.encoders.cache import choose_spaces
-
-        modality_, at = one_of(modality, MODALITIES, "modality"), self._snapshot(snapshot)
-        precision = one_of(precision or "auto", ("auto", "fp32", "bf16", "int8"), "precision")
-        spaces = choose_spaces(at, {modality_: encoder} if encoder else None)
-        members = at.query(
-            """
-            select distinct id, asset, id as scene, id as photo, id as segment, id as post
-            from inputs where modality = ? and asset in (select id from chosen) order by id
-            """,
-            [modality_],
-            chosen=pa.table({"id": at.database.assets_where(where or "true")}),
-        )
-        roles = [role for role, own in MODALITY_OF.items() if own == modality_]
-        found = read_features(
-            at, members, spaces, roles, None if precision == "auto" else precision
-        )
-        table = members.select(["id", "asset"])
-        for role, name in zip(roles, ("vector", "pre_vector"), strict=False):
-            vectors, absent = found.vectors[role], pa.array(~found.present[role])
-            column = pa.FixedSizeListArray.from_arrays(
-                vectors.ravel(), vectors.shape[1], mask=absent
-            )
-            # Parquet readers differ on null lists of a fixed size.
-            table = table.append_column(
-                name, column.cast(pa.list_(pa.float32())) if role == "pre" else column
-            )
-        table = table.filter(found.present[roles[0]])
-        if len(members) and not len(table):
-            encoder = spaces[modality_].encoder
-            option = "" if precision == "auto" else f" --precision {precision}"
-            raise UsageError(
-                f"Snapshot {at.number} has no such {modality_} features of {encoder}. "
-                f"Run `groundlink encode STORE --encoder {modality_}={encoder}{option}` first."
-            )
-        return table
+        at = self._snapshot(snapshot)
+        return pa.concat_tables(_feature_tables(at, modality, encoder, precision, where))
 
     def dataset(
         self,
@@ -165,13 +132,59 @@ class Exporting(Base):
         if hits is not None:
             table = hit_table(at, hits)
         elif modality is not None:
-            table = self.features(
-                modality, encoder=encoder, precision=precision, where=where, snapshot=snapshot
-            )
+            tables = _feature_tables(at, modality, encoder, precision, where)
+            if format == "parquet":
+                return ExportReport(write_parquet(tables, out), str(out))
+            table = pa.concat_tables(tables)
         else:
             table = at.database.user_query(f"from {what} where {where or 'true'}", gigabytes=None)
         write_table(_with_places(at, table) if format in MAP_FORMATS else table, out)
         return ExportReport(len(table), str(out))
+
+
+def _feature_tables(
+    snapshot: Snapshot, modality: str, encoder: str | None, precision: str | None, where: str | None
+) -> Iterator[pa.Table]:
+    """The rows of `features`, in order, a share at a time."""
+    from groundlink.encoders.cache import choose_spaces
+
+    modality_ = one_of(modality, MODALITIES, "modality")
+    precision = one_of(precision or "auto", ("auto", "fp32", "bf16", "int8"), "precision")
+    spaces = choose_spaces(snapshot, {modality_: encoder} if encoder else None)
+    members = snapshot.query(
+        """
+        select distinct id, asset, id as scene, id as photo, id as segment, id as post
+        from inputs where modality = ? and asset in (select id from chosen) order by id
+        """,
+        [modality_],
+        chosen=pa.table({"id": snapshot.database.assets_where(where or "true")}),
+    )
+    roles, written = [role for role, own in MODALITY_OF.items() if own == modality_], 0
+    for start in range(0, max(1, len(members)), _VECTORS_AT_ONCE):
+        some = members.slice(start, _VECTORS_AT_ONCE)
+        found = read_features(
+            snapshot, some, spaces, roles, None if precision == "auto" else precision
+        )
+        table = some.select(["id", "asset"])
+        for role, name in zip(roles, ("vector", "pre_vector"), strict=False):
+            vectors, absent = found.vectors[role], pa.array(~found.present[role])
+            column = pa.FixedSizeListArray.from_arrays(
+                vectors.ravel(), vectors.shape[1], mask=absent
+            )
+            # Parquet readers differ on null lists of a fixed size.
+            table = table.append_column(
+                name, column.cast(pa.list_(pa.float32())) if role == "pre" else column
+            )
+        table = table.filter(found.present[roles[0]])
+        written += len(table)
+        yield table
+    if len(members) and not written:
+        encoder = spaces[modality_].encoder
+        option = "" if precision == "auto" else f" --precision {precision}"
+        raise UsageError(
+            f"Snapshot {snapshot.number} has no such {modality_} features of {encoder}. "
+            f"Run `groundlink encode STORE --encoder {modality_}={encoder}{option}` first."
+        )
 
 
 def _with_places(snapshot: Snapshot, table: pa.Table) -> pa.Table:

@@ -4,9 +4,10 @@ import dataclasses
 import io
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, time
 from decimal import Decimal
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -102,18 +103,29 @@ def format_of(out: StrPath, formats: Sequence[str] = FORMATS) -> str:
     return format
 
 
+def write_parquet(tables: Iterator[pa.Table], out: StrPath) -> int:
+    """Write one or more tables of one schema as one file, and count their rows."""
+    import pyarrow.parquet as pq
+
+    table, rows = next(tables), 0
+    try:
+        with replacing(out) as draft, pq.ParquetWriter(draft, table.schema) as writer:
+            for part in chain([table], tables):
+                writer.write_table(part)
+                rows += len(part)
+    except pa.ArrowNotImplementedError as error:
+        raise UsageError(f"{out}: {error}. Cast that column in the query.") from error
+    return rows
+
+
 def write_table(table: pa.Table, out: StrPath, format: str | None = None) -> None:
     """Without a `format`, in the one that `out`'s suffix names."""
     format = one_of(format, FORMATS, "file format") if format else format_of(out)
+    if format == "parquet":
+        write_parquet(iter([table]), out)
+        return
     with replacing(out) as draft:
-        if format == "parquet":
-            import pyarrow.parquet as pq
-
-            try:
-                pq.write_table(table, draft)
-            except pa.ArrowNotImplementedError as error:
-                raise UsageError(f"{out}: {error}. Cast that column in the query.") from error
-        elif format in MAP_FORMATS:
+        if format in MAP_FORMATS:
             from groundlink.api.maps import write_map
 
             write_map(flat(table), draft, format)

@@ -15,6 +15,7 @@ from groundlink.store.schema import TABLES
 from groundlink.store.snapshot import Snapshot
 
 LOST_VERSION = "lost_version"  # Only earlier snapshots need the file.
+_FILES_AT_ONCE = 10_000
 
 # Of every version up to the snapshot. A linked file is expected to be its newest version only.
 _FILES = """
@@ -86,7 +87,10 @@ def damaged_files(snapshot: Snapshot) -> Iterator[Finding]:
 
     with ThreadPoolExecutor(4) as pool, progress("Hashing", len(holders)) as advance:
         files = sorted(holders)
-        for key, found in zip(files, pool.map(hash_of, files), strict=True):
+        # `map` makes a future for every file at once, at some 2 kB each.
+        shares = (files[at : at + _FILES_AT_ONCE] for at in range(0, len(files), _FILES_AT_ONCE))
+        hashes = (sha256 for share in shares for sha256 in pool.map(hash_of, share))
+        for key, found in zip(files, hashes, strict=True):
             path, sha256, in_place = key
             advance(1)
             if found == sha256:

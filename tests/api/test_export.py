@@ -30,12 +30,11 @@ def test_csv_keeps_text_and_runs_none_of_it(tmp_path):
 
 
 def test_a_failed_export_leaves_the_old_file(tmp_path, monkeypatch):
-    def fill_the_disk(table, path):
-        path.write_bytes(b"half")
+    def fill_the_disk(writer, table):
         raise OSError(28, "No space left on device")
 
     (out := tmp_path / "t.parquet").write_bytes(b"old")
-    monkeypatch.setattr(pq, "write_table", fill_the_disk)
+    monkeypatch.setattr(pq.ParquetWriter, "write_table", fill_the_disk)
     with pytest.raises(gl.UsageError, match="No space"):
         write_table(pa.table({"a": [1]}), out)
     assert [(path, path.read_bytes()) for path in tmp_path.iterdir()] == [(out, b"old")]
