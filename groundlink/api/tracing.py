@@ -13,7 +13,8 @@ from groundlink.store.tables import values_in
 from groundlink.store.withdrawn import Withdrawn
 
 _MEMBERS = ("scene", "photo", "segment", "post")
-_MOST_NARROWED = 10_000  # For more assets than this, the whole tables are the quicker way.
+# Narrowing binds the views anew. It pays only in a large store, and for few assets.
+_LARGE_STORE, _MOST_NARROWED = 20_000, 10_000
 
 _NAMED = """
     select 'asset' as kind, id as asset from _assets where id = $1
@@ -93,9 +94,9 @@ class Tracing(Base):
         if run is not None and run not in runs:
             raise UsageError(f"The store has no run {run!r}. The `runs` view lists them.")
         named = at.query(_NAMED, [id]).to_pylist()
-        if len(bundle := at.read("bundles", matching=("id", [id]))):
-            members = at.about(values_in(bundle, ["anchor", *_MEMBERS])).narrowed(bundles=bundle)
-            named += members.query("select 'bundle' as kind, asset from bundle_members").to_pylist()
+        is_large = at.count("assets") >= _LARGE_STORE
+        members = "select 'bundle' as kind, asset from bundle_members where bundle = ?"
+        named += (_around_bundle(at, id) if is_large else at).query(members, [id]).to_pylist()
         if not named and id in runs:
             run, read = id, self._snapshot(runs[id]["snapshot"])
             named = at.query("select 'run' as kind, asset from run_assets where run = ?", [id])
@@ -119,7 +120,7 @@ class Tracing(Base):
             [ids, [int(asset not in own) for asset in ids]],
             schema=pa.schema({"asset": pa.string(), "place": pa.int64()}),
         )
-        near = _around(read, ids, own) if len(ids) <= _MOST_NARROWED else read
+        near = _around(read, ids, own) if is_large and len(ids) <= _MOST_NARROWED else read
         parts = {name: near.query(sql, traced=traced) for name, sql in _PARTS.items()}
         if run is not None:
             parts["features"] = at.query(
@@ -139,6 +140,11 @@ class Tracing(Base):
             maps=maps,
             **parts,
         )
+
+
+def _around_bundle(snapshot: Snapshot, id: str) -> Snapshot:
+    bundle = snapshot.read("bundles", matching=("id", [id]))
+    return snapshot.about(values_in(bundle, ["anchor", *_MEMBERS])).narrowed(bundles=bundle)
 
 
 def _around(snapshot: Snapshot, ids: list[str], own: set[str]) -> Snapshot:

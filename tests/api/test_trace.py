@@ -8,14 +8,16 @@ from groundlink.api.files import plain
 @pytest.mark.parametrize("member", ["scene", "photo", "segment"])
 def test_narrowing_changes_no_trace(built, monkeypatch, member):
     id = built.sql(f"select min({member}) from bundle_parts")[0][0].as_py()
+    whole = built.trace(id)
+    monkeypatch.setattr(tracing, "_LARGE_STORE", 0)
     narrowed = built.trace(id)
-    monkeypatch.setattr(tracing, "_MOST_NARROWED", 0)
     assert len(narrowed.bundles)
     assert len(narrowed.features)
-    assert plain(narrowed) == plain(built.trace(id))
+    assert plain(narrowed) == plain(whole)
 
 
-def test_a_model_label_is_traced_with_the_verdict_on_its_whole_lot(built):
+def test_a_model_label_is_traced_with_the_verdict_on_its_whole_lot(built, monkeypatch):
+    monkeypatch.setattr(tracing, "_LARGE_STORE", 0)
     photos = built.sql(
         "select id as asset, sha256 from assets where kind = 'photo' and split = 'train'"
     ).to_pylist()
