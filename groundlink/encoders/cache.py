@@ -29,7 +29,7 @@ Input = dict[str, Any]
 # A job that is stopped loses at most this much work.
 COMMIT_SECONDS = 10.0
 
-_INPUTS_AT_ONCE = 100_000
+_INPUTS_AT_ONCE = 30_000
 
 
 @dataclass
@@ -135,12 +135,14 @@ class _Job:
         self._precision = resolve_precision(spec, self.need.precision, device)
         self._done: list[tuple[Input, np.ndarray]] = []
         self._failed: list[tuple[Input, str]] = []
+        self._committed = 0.0
 
     def run(self, backlog: Backlog) -> None:
         if not (total := backlog.total(self.need)):
             return
         missing = backlog.missing(self.need)
         self._report.cached += total - len(missing)
+        self._committed = time.monotonic()
         try:
             with progress(f"Encoding with {self._spec.name}", len(missing)) as step:
                 for start in range(0, len(missing), _INPUTS_AT_ONCE):
@@ -154,15 +156,14 @@ class _Job:
     def _encode(self, located: list[tuple[Input, Item]], step: Callable[[int], None]) -> None:
         inputs, items = [entry for entry, _ in located], [item for _, item in located]
         stream = encode_items(self._spec, items, precision=self._precision, device=self._device)
-        committed = time.monotonic()
         with closing(stream):
             for batch in stream:
                 self._done += zip((inputs[i] for i in batch.indices), batch.vectors, strict=True)
                 self._failed += ((inputs[i], why) for i, why in batch.failures.items())
                 step(len(batch.indices) + len(batch.failures))
-                if time.monotonic() - committed > COMMIT_SECONDS:
+                is_due = time.monotonic() - self._committed > COMMIT_SECONDS
+                if is_due or len(self._done) >= _INPUTS_AT_ONCE:
                     self._commit()
-                    committed = time.monotonic()
 
     def _locate(self, snapshot: Snapshot, inputs: list[Input]) -> Iterator[tuple[Input, Item]]:
         locator = Locator(snapshot)
@@ -195,7 +196,7 @@ class _Job:
         self._report.encoded += len(done)
         self._report.by_modality.update(entry["modality"] for entry, _ in done)
         self._report.failed += [Failure(_source(entry), reason) for entry, reason in failed]
-        self._done, self._failed = [], []
+        self._done, self._failed, self._committed = [], [], time.monotonic()
 
     def _register_space(self, commit: Commit) -> None:
         spec = self._spec
