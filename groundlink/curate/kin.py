@@ -127,7 +127,8 @@ class Kin:
         rows = self._snapshot.read("assets", ["id", "lon", "lat", *_DECIDING_SPLIT], where=where)
         theirs = cells(rows["lon"].to_numpy(), rows["lat"].to_numpy(), rule.cell_km)
         places = np.array([(a["lon"], a["lat"]) for a in newcomers], float)
-        ours = cells(*places[~np.isnan(places).any(axis=1)].T, rule.cell_km)
+        lon, lat = places[~np.isnan(places).any(axis=1)].T
+        ours = cells(lon, lat, rule.cell_km)
         rows = rows.append_column("cell", pa.array(theirs)).filter(np.isin(theirs, ours))
         firsts = rows.group_by(["cell", *_DECIDING_SPLIT]).aggregate([("id", "min")])
         return firsts["id_min"].to_pylist()

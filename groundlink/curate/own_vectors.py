@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,7 @@ from groundlink.store.commit import Commit
 from groundlink.store.store import Store
 from groundlink.store.vectors import MEMBER_OF, feature_rows, locate, matrix, read_vectors
 
-Source = pa.Table | str | os.PathLike[str]
+Source: TypeAlias = pa.Table | str | os.PathLike[str]
 
 _BATCH = 50_000
 _REMEDY = "Give Parquet with a column `id`, and a column `vector` of lists of numbers."

@@ -110,7 +110,7 @@ def _keys(asset: Asset) -> Iterator[tuple[str, str | None]]:
 
 def _sharing(keyed: Iterable[tuple[tuple[str, Any], str]]) -> Iterator[Relation]:
     firsts: dict[str, dict[Any, str]] = defaultdict(dict)  # Most values have no second holder.
-    holders = defaultdict(set)
+    holders: dict[tuple[str, Any], set[str]] = defaultdict(set)
     for (kind, value), id_ in keyed:
         if value is not None and (first := firsts[kind].setdefault(value, id_)) != id_:
             holders[kind, value].update((first, id_))
