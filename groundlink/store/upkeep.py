@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from groundlink.store.folder import CACHE, INDEXES, OBJECTS, TABLES_DIRECTORY
+from groundlink.store.folder import CACHE, INDEXES, OBJECTS, TABLES_DIRECTORY, Folder
 from groundlink.store.head import head_name, head_numbers, read_head
 from groundlink.store.schema import TABLES
 from groundlink.store.snapshot import Snapshot
@@ -57,7 +57,7 @@ def scrub(newest: Snapshot) -> None:
     folder = newest.folder
     folder.renew_generation()  # From here on, no machine adds to the cache what it read before.
     folder.remove(head_name(n) for n in head_numbers(folder) if n < newest.number)
-    _remove_versions(newest, recent=1)
+    _keep_versions(folder, [newest.number])
     folder.remove([CACHE])
     folder.clear_scratch(unheld_seconds=-math.inf)
     _remove_orphans(newest)
@@ -69,14 +69,18 @@ def _remove_versions(newest: Snapshot, recent: int) -> list[int]:
     numbers = head_numbers(folder)
     spared = folder.remove_unless_held([head_name(n) for n in numbers[:-recent]])
     held = [n for n in numbers if head_name(n) in spared]
+    _keep_versions(folder, [*held, *numbers[-recent:]])
+    return held
+
+
+def _keep_versions(folder: Folder, snapshots: list[int]) -> None:
     needed = defaultdict(set)
-    for number in (*held, *numbers[-recent:]):
+    for number in snapshots:
         for table, version in read_head(folder, number).versions.items():
             needed[table].add(version)
     for name in folder.names(TABLES_DIRECTORY):
         if name != (table := name.removesuffix(".lance")):
             keep_only(folder, table, needed[table])
-    return held
 
 
 def _remove_orphans(newest: Snapshot) -> int:

@@ -76,6 +76,11 @@ def test_a_copied_folder_is_served_and_exported_with_credentials_that_only_read(
     assert (tmp_path / "bucket.csv").read_text() == (tmp_path / "folder.csv").read_text()
 
 
+def test_an_ingest_knows_what_the_bucket_holds(address, manifest, built):
+    report = gl.open(address).ingest(manifest, dry_run=True)
+    assert report.unchanged == built.ingest(manifest, dry_run=True).unchanged > 0
+
+
 def test_a_purge_reaches_the_bucket_and_every_cache(server, address, built, opened_on, tmp_path):
     sha256 = sha256_of(built, PHOTO)
     original = built._snapshot().objects.path(sha256)

@@ -8,9 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from groundlink import StoreError
+from groundlink.store.head import head_name
 from groundlink.store.s3 import beacons
 from groundlink.store.store import Store
-from groundlink.store.upkeep import tidy
+from groundlink.store.tables import manifests
+from groundlink.store.upkeep import scrub, tidy
 from tests.s3.server import refusal
 
 STRIDE = 5  # To be quick, a writer is stalled at only some of its requests.
@@ -214,6 +216,17 @@ def test_a_reader_holds_its_snapshot_against_another_machine(server, address, on
     put(writer, a="volcano")
     assert tidied(writer).held == [snapshot.number]
     assert snapshot.dataset("events").to_table()["hazard"].to_pylist() == ["flood"]
+
+
+def test_scrubbing_spares_no_reader_even_of_a_head_that_is_never_deleted(server, address, on):
+    server.put(address, "writer.lease", b'{"holder": "gone"}')
+    tidied(writer := on("writer", address))
+    held = writer.snapshot()
+    put(writer, a="volcano")
+    with writer.folder.lock():
+        scrub(writer.snapshot())
+    assert head_name(held.number) in server.names(address)
+    assert len(manifests(writer.folder, "events")) == 1
 
 
 def test_a_reader_that_may_not_write_outlives_its_snapshot(server, address, on):

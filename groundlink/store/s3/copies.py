@@ -4,10 +4,12 @@ import hashlib
 import math
 import os
 import random
+import threading
 import time
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from platformdirs import user_cache_path
 
@@ -27,6 +29,8 @@ class Copies:
 
     def __init__(self, client: Client) -> None:
         self._client, self._limit = client, _limit()
+        self._turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._guard = threading.Lock()
         home = os.environ.get("GROUNDLINK_CACHE") or user_cache_path("groundlink") / "stores"
         key = hashlib.sha256(f"{client.endpoint} {client.address}".encode()).hexdigest()[:24]
         self.disk = Folder(Path(home, key))
@@ -59,6 +63,20 @@ class Copies:
 
     def download(self, name: str, source: str) -> None:
         """Raises FileNotFoundError if the bucket has no `source`."""
+        with self._guard:
+            turn = self._turns.setdefault(name, threading.Lock())
+        with turn:  # Threads that want the same recording fetch it once.
+            if not self.has(name):
+                self._download(name, source)
+
+    def keep(self, scratch: Path, name: str) -> None:
+        size = scratch.stat().st_size
+        self.disk.publish(scratch, name)
+        # By chance, so that many short commands trim as often as one long one, with no tally.
+        if size > random.random() * _SLACK * self._limit:
+            self._trim()
+
+    def _download(self, name: str, source: str) -> None:
         generation = self._generation()
         with self.disk.scratch() as scratch:
             self._client.download(source, scratch)
@@ -70,16 +88,10 @@ class Copies:
             self.keep(scratch, name)
         if self._generation() != generation:  # A purge came between, and may have erased it.
             self.disk.remove([name])
-            self.download(name, source)
-
-    def keep(self, scratch: Path, name: str) -> None:
-        size = scratch.stat().st_size
-        self.disk.publish(scratch, name)
-        # By chance, so that many short commands trim as often as one long one, with no tally.
-        if size > random.random() * _SLACK * self._limit:
-            self._trim()
+            self._download(name, source)
 
     def _trim(self) -> None:
+        self.disk.clear_scratch(unheld_seconds=math.inf)  # Downloads that were killed.
         files = []
         for name in self.disk.files_under(OBJECTS) | self.disk.files_under(INDEXES):
             with suppress(FileNotFoundError):
