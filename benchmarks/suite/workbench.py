@@ -37,8 +37,9 @@ def measure(bench: Bench) -> Iterator[Row]:
     store = copy_of(indexed_store(bench, size(bench)), bench.work / "sql" / "served")
     costs = capped([sys.executable, "-m", __name__, store]).json
     shutil.rmtree(store)
-    peak, of = costs.pop("peak"), f"{size(bench):,} assets"
-    yield Row(f"Peak memory of `serve` under all of the requests below, {of}", peak, "GB", target=4)
+    memory, of = costs.pop("memory"), f"{size(bench):,} assets"
+    work = f"Peak memory of `serve` under browsing and search, {of}"
+    yield Row(work, memory.pop("peak"), "GB", target=4, details=memory)
     for name, seconds in costs.items():
         yield Row(f"HTTP {name}, first after a commit, {of}", seconds.pop("after"), details=seconds)
 
@@ -61,7 +62,12 @@ def _requests(scene: str, photo: str) -> dict[str, str]:
     }
 
 
-def _browse(store: Path) -> dict[str, object]:
+def _gigabytes(pid: int, field: str) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e9
+
+
+def _browse(store: Path) -> dict[str, dict[str, float]]:
     scene, *scenes = first_ids(store, "kind = 'satellite'", 1 + _SEARCHES)
     (photo,) = first_ids(store, "kind = 'photo' and event is null")
     command = [sys.executable, "-m", "groundlink", "serve", store, "--port=0", "--json"]
@@ -80,13 +86,14 @@ def _browse(store: Path) -> dict[str, object]:
             deciding = seconds("triage", {"accept": [[photo, event_name(0)]]})
             for name, path in requests.items():
                 costs[name] |= {"after": seconds(path), "again": seconds(path)}
-            roll_up = {"query": "select event, licence, count(*) from provenance group by all"}
-            costs["roll-up"] = {run: seconds("sql", roll_up) for run in ("after", "again")}
             costs["triage"]["the decision"] = deciding
             costs["search"]["other scenes"] = median(seconds(f"search?id={id}") for id in scenes)
-            status = Path(f"/proc/{server.pid}/status").read_text()
-            kilobytes = int(status.partition("VmHWM:")[2].split()[0])
-            return costs | {"peak": kilobytes * 1024 / 1e9}
+            memory = {"peak": _gigabytes(server.pid, "VmHWM")}
+            memory["mapped files at the end"] = _gigabytes(server.pid, "RssFile")
+            roll_up = {"query": "select event, licence, count(*) from provenance group by all"}
+            costs["roll-up"] = {run: seconds("sql", roll_up) for run in ("after", "again")}
+            memory["peak once `provenance` is cached too"] = _gigabytes(server.pid, "VmHWM")
+            return costs | {"memory": memory}
         finally:
             server.kill()
 
