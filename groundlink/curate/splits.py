@@ -165,7 +165,7 @@ def _decide(
             pulls[id_].add("test")
 
     def pulled(group: list[str]) -> set[Split]:
-        return set().union(*(pulls[id_] for id_ in group))
+        return set().union(*(pulls.get(id_, ()) for id_ in group))
 
     # A bridge takes its own relatives with it, but not all of its event or place.
     bridges = {id_ for group in connected(links) if len(pulled(group)) > 1 for id_ in group}
