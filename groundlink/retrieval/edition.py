@@ -31,7 +31,7 @@ from groundlink.store.snapshot import Snapshot
 
 T = TypeVar("T")
 
-_FORMAT = 1  # Raise it when a saved array would come out differently.
+_FORMAT = 2  # Raise it when a saved array would come out differently.
 _EDITION = f"edition{_FORMAT}"
 _LAYER_RATIO = 4  # A layer is merged with those after it unless it is this many times larger.
 _LEAST_LAYER = 5000  # Rows, over all routes.

@@ -6,6 +6,7 @@ are measured at building. Words and scenes lie far from all the centres, and rea
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -137,7 +138,7 @@ class InvertedLists:
         parameters.nprobe = len(lists)
         if selector is not None:
             parameters.sel = selector
-        probe, point = _even(probe), faiss.swig_ptr
+        probe, point = probe @ self._arrays["rotation"], faiss.swig_ptr
         scores, positions = np.empty(depth, np.float32), np.empty(depth, np.int64)
         given = point(probe), depth, point(lists), point(products)
         self._index.search_preassigned_c(
@@ -146,24 +147,32 @@ class InvertedLists:
         return positions[positions >= 0]
 
 
-def _even(vectors: np.ndarray) -> np.ndarray:
-    """Each code stands for two dimensions."""
-    vectors = np.ascontiguousarray(vectors, np.float32)
-    if vectors.shape[-1] % 2 == 0:
-        return vectors
-    return np.concatenate([vectors, np.zeros_like(vectors[..., :1])], axis=-1)
+def _rotation(width: int, random: np.random.Generator) -> np.ndarray:
+    """Into an even width, as each code stands for two dimensions.
+
+    CLIP puts a third of a text's energy in one dimension, whose code's error would drown the rest.
+    """
+    square = random.standard_normal((width + width % 2,) * 2)
+    return np.ascontiguousarray(np.linalg.qr(square)[0][:width], np.float32)
+
+
+def _blocks(matrix: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    for start in range(0, len(matrix), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        yield rows, matrix[rows].astype(np.float32)
 
 
 def build_lists(matrix: np.ndarray) -> Arrays:
 
     random, lists = np.random.default_rng(0), 2 * math.isqrt(len(matrix))
     drawn = random.permutation(len(matrix))
-    sample = _even(matrix[np.sort(drawn[_TRIALS:][: _POINTS_PER_LIST * lists])])
+    sample = matrix[np.sort(drawn[_TRIALS:][: _POINTS_PER_LIST * lists])].astype(np.float32)
     centres, owners = _cluster(matrix, sample, lists)
-    codes = _encode(matrix, centres, owners, np.sort(drawn[:_CODEBOOK_POINTS]))
+    rotation = _rotation(matrix.shape[1], random)
     arrays = {
-        "codes": codes,
-        "centres": np.ascontiguousarray(centres[:, : matrix.shape[1]]),
+        "codes": _encode(matrix, rotation, centres, owners, np.sort(drawn[:_CODEBOOK_POINTS])),
+        "rotation": rotation,
+        "centres": centres,
         "owners": owners.astype(np.int32),
         "efforts": np.zeros(6),
     }
@@ -179,8 +188,7 @@ def _cluster(matrix: np.ndarray, sample: np.ndarray, lists: int) -> tuple[np.nda
             sample.shape[1], lists, niter=_ITERATIONS, min_points_per_centroid=1, gpu=gpu
         )
         means.train(sample)
-        blocks = (matrix[start : start + _BLOCK] for start in range(0, len(matrix), _BLOCK))
-        return means.centroids, np.concatenate([means.assign(_even(b))[1] for b in blocks])
+        return means.centroids, np.concatenate([means.assign(b)[1] for _, b in _blocks(matrix)])
 
     if cards():
         try:
@@ -191,23 +199,25 @@ def _cluster(matrix: np.ndarray, sample: np.ndarray, lists: int) -> tuple[np.nda
 
 
 def _encode(
-    matrix: np.ndarray, centres: np.ndarray, owners: np.ndarray, sample: np.ndarray
+    matrix: np.ndarray,
+    rotation: np.ndarray,
+    centres: np.ndarray,
+    owners: np.ndarray,
+    sample: np.ndarray,
 ) -> np.ndarray:
     """A fast-scan index cannot be told a vector's list, but a plain one can, and converts to it."""
     import faiss
     from faiss.contrib.ivf_tools import add_preassigned
 
-    lists, width = centres.shape
+    lists, width = len(centres), rotation.shape[1]
     quantizer = faiss.IndexFlatIP(width)
-    quantizer.add(centres)
+    quantizer.add(centres @ rotation)
     plain = faiss.IndexIVFPQ(quantizer, width, lists, width // 2, 4, faiss.METRIC_INNER_PRODUCT)
     plain.pq.cp.niter = _CODEBOOK_ITERATIONS
-    plain.pq.train(_even(matrix[sample]) - centres[owners[sample]])
+    plain.pq.train((matrix[sample] - centres[owners[sample]]) @ rotation)
     plain.is_trained = True
-    for start in range(0, len(matrix), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        add_preassigned(plain, _even(matrix[block]), owners[block])
-    # The conversion only points to what the plain index owns.
+    for rows, block in _blocks(matrix):
+        add_preassigned(plain, block @ rotation, owners[rows])
     return faiss.serialize_index(faiss.IndexIVFPQFastScan(plain))
 
 

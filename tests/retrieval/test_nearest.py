@@ -31,7 +31,8 @@ def test_lists_keep_the_best_near_or_far_and_under_any_filter(indexed, kept, cou
     masks = {"all": chance < 1, "a third": chance < 0.3, "a few": chance < 0.02}
     among = np.flatnonzero(masks.get(kept, topics < 3))
     far = unit(np.random.default_rng(3).standard_normal((40, 33), np.float32))
-    for probes in (clustered(40, seed=2)[0], far):
+    spiked = unit(far + np.eye(33, dtype=np.float32)[0])  # As CLIP's texts are.
+    for probes in (clustered(40, seed=2)[0], far, spiked):
         found = index.best(probes, count, Allowed(among, len(matrix)))
         true = among[np.argsort(probes @ -matrix[among].astype(np.float32).T)[:, :count]]
         assert all(np.isin(rows, among).all() and len(rows) == count for rows, _ in found)
