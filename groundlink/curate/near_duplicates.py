@@ -132,12 +132,14 @@ class ShapeIndex:
             )
             asked, rank = np.nonzero((scores >= least[:, None]) & (nearest >= 0))
             row, keys = asked // shapes.shape[1], nearest[asked, rank]
-            likely = _likeliest(scores[asked, rank], row, keys, 2 * _NEIGHBOURS)
+            likely = _likeliest(scores[asked, rank], row, keys, _NEIGHBOURS)
             kept = find(np.unique(keys[likely]))
-            by_key = np.argsort(kept.keys)
-            for batch in _batches(likely[np.isin(keys[likely], kept.keys)]):
-                others = kept[by_key[np.searchsorted(kept.keys, keys[batch], sorter=by_key)]]
-                found.append(keys[batch[_either_way(ours[row[batch]], shapes[row[batch]], others)]])
+            likely, by_key = likely[np.isin(keys[likely], kept.keys)], np.argsort(kept.keys)
+            row, keys = row[likely], keys[likely]
+            others = kept[by_key[np.searchsorted(kept.keys, keys, sorter=by_key)]]
+            for batch in _batches(np.arange(len(keys))):
+                same = _either_way(ours[row[batch]], shapes[row[batch]], others[batch])
+                found.append(keys[batch[same]])
         return np.unique(np.concatenate(found))
 
 
