@@ -31,9 +31,10 @@ def sha256_of(store, id_):
     return store.sql(f"select sha256 from assets where id = '{id_}'")[0][0].as_py()
 
 
-@pytest.fixture
-def address(server, built_path):
-    return server.copy_in(built_path)
+@pytest.fixture(scope="module")
+def address(running, built_path):
+    """Tests must not change this store."""
+    return running.copy_in(built_path)
 
 
 def test_a_store_built_in_a_bucket_equals_a_folder_and_can_become_one(
@@ -76,12 +77,13 @@ def test_a_copied_folder_is_served_and_exported_with_credentials_that_only_read(
     assert (tmp_path / "bucket.csv").read_text() == (tmp_path / "folder.csv").read_text()
 
 
-def test_an_ingest_knows_what_the_bucket_holds(address, manifest, built):
+def test_an_ingest_knows_what_the_bucket_holds(server, address, manifest, built):
     report = gl.open(address).ingest(manifest, dry_run=True)
     assert report.unchanged == built.ingest(manifest, dry_run=True).unchanged > 0
 
 
-def test_a_purge_reaches_the_bucket_and_every_cache(server, address, built, opened_on, tmp_path):
+def test_a_purge_reaches_the_bucket_and_every_cache(server, built, opened_on, tmp_path):
+    address = server.copy_in(tmp_path / "store")
     sha256 = sha256_of(built, PHOTO)
     original = built._snapshot().objects.path(sha256)
     machines = [opened_on(name, address) for name in ("first", "second")]

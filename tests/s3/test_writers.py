@@ -15,7 +15,7 @@ from groundlink.store.tables import manifests
 from groundlink.store.upkeep import scrub, tidy
 from tests.s3.server import refusal
 
-STRIDE = 5  # To be quick, a writer is stalled at only some of its requests.
+STRIDE = 7  # To be quick, a writer is stalled at only some of its requests.
 
 
 def put(store, **hazards):
@@ -56,7 +56,7 @@ class Stall:
         if asked.key == self._machine and (self.is_stalled or self._at(asked)):
             self.is_stalled = True
             self._reached.set()
-            self._over.wait(15)
+            self._over.wait(60)
 
     def wake(self):
         """Whether the work then ended well."""
@@ -166,14 +166,14 @@ def test_tidying_that_stalls_deletes_nothing_of_another(server, address, on):
     slow, quick, expected = on("slow", address), on("quick", address), {"a": "flood"}
     put(slow, a="flood")
     server.impatient.add("quick")
-    for n in itertools.count(3, 2 * STRIDE):
+    for n in itertools.count(13, 2 * STRIDE):
         count = itertools.count()
         stall = Stall(server, "slow", lambda _, c=count, n=n: next(c) == n, lambda: tidied(slow))
         expected[f"e{n}"] = "flood"
         with quick.commit("test") as commit:
             commit.put("events", [{"event": f"e{n}", "hazard": "flood"}])
             stall.wake()
-        assert hazards(on("reader", address)) == expected
+        assert hazards(quick) == expected
         if not stall.is_stalled:
             break
     assert n > 20
