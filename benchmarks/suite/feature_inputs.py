@@ -83,7 +83,7 @@ def write_inputs(folder: Path, size: Size) -> None:
 
 
 def _write_evidence(folder: Path, count: int) -> None:
-    """Ids run from `a0`. Of each 50, seven are scenes, one is a clip, and the last seven unfiled."""
+    """From `a0` on, each 50 begin with seven scenes and a clip, and end with seven unfiled."""
     random, rows = np.random.default_rng(count), []
 
     def draw(name: str, event: int) -> str:

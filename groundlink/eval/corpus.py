@@ -124,7 +124,7 @@ class Trial:
             features = bundles.labelled.features
             for start in range(0, len(features), _DIGESTED_AT_ONCE):
                 digest.update(
-                    features.take(slice(start, start + _DIGESTED_AT_ONCE)).read().joined()
+                    features.take(slice(start, start + _DIGESTED_AT_ONCE)).read().joined().data
                 )
         return digest.hexdigest()[:32]
 
