@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -15,16 +16,21 @@ from groundlink.core.taxonomy import LabelMapping
 
 Row = dict[str, Any]
 
+_SECRET = re.compile(
+    r"(?i)(://[^/\s:@]*:(?=[^/\s]*@)|[?&](?:sig|[\w-]*(?:signature|token|key|credential|secret))=)"
+    r"(?!hidden-)([^&#@\s]+)"
+)
+
 
 @dataclass(frozen=True)
 class Remote:
-    """A file at an http(s) address."""
+    """A file at an http(s) address. `url` is for fetching, and `str` for all that is kept."""
 
     url: str
     linked_from: str | None = None  # The remote document that named it, if the user did not.
 
     def __str__(self) -> str:
-        return self.url
+        return without_secrets(self.url)
 
 
 Location = Path | Remote
@@ -134,11 +140,18 @@ class Listing:
         self.failed.append(failure(error))
 
     def skip(self, source: object, reason: str) -> None:
-        self.skipped.append(Failure(printable(str(source)), reason))
+        self.skipped.append(failure(EvidenceError(str(source), reason)))
 
 
 def failure(error: EvidenceError) -> Failure:
-    return Failure(printable(error.source), printable(error.reason))
+    return Failure(*(without_secrets(printable(text)) for text in (error.source, error.reason)))
+
+
+def without_secrets(text: str) -> str:
+    """A signed address's key becomes a digest, which still tells two addresses apart."""
+    if "://" not in text:
+        return text
+    return _SECRET.sub(lambda match: f"{match[1]}hidden-{digest_of(match[2])[:10]}", text)
 
 
 def printable(text: str) -> str:

@@ -85,7 +85,7 @@ class Files:
         with web.get(remote) as response:
             facts = self._current(remote, web.stamp(response))
             if facts.sha256 and (kept := store.objects.path(facts.sha256)).exists():
-                return File(self, remote.url, kept, facts)
+                return File(self, str(remote), kept, facts)
             scratch = store.folder.path("scratch")
             scratch.mkdir(exist_ok=True)
             # It is removed with the File, and becomes an object only if it proves to be sound.
@@ -94,7 +94,7 @@ class Files:
             with path.open("wb") as copy:
                 for chunk in web.chunks(remote, response, web.MAX_FILE_BYTES):
                     copy.write(chunk)
-        return File(self, remote.url, path, facts, folder)
+        return File(self, str(remote), path, facts, folder)
 
     def _writable(self) -> Store:
         if self._store is None:

@@ -1,6 +1,7 @@
 """From an entry to its rows: the slow part of ingest, done outside the writers' lock."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -33,6 +34,7 @@ _KINDS_OF: dict[str, tuple[Kind, ...]] = {
     "text": ("report", "text", "transcript"),
 }
 _TEXT_KINDS = ("text", "transcript", "report")
+_ID_OF_PIECE = re.compile(r"#(x\d+_y\d+|(page\d+-)?passage\d+|text-[\d.]+-[\d.]+)$")
 FAMILY_COLUMNS = (
     *("id", "parent", "kind", "path", "sha256", "linked"),
     *("manifest", "source", "digest", "source_event"),
@@ -91,6 +93,9 @@ class Preparer:
 
     def prepare(self, entry: Entry) -> Prepared | int:
         """The entry's rows, or the number that are stored if nothing about it has changed."""
+        if piece := _ID_OF_PIECE.search(entry.id):
+            reason = f"ids that end in {piece[0]} are kept for what is cut from a file. Change it."
+            raise EvidenceError(entry.listed_at, reason)
         option = None if entry.event else self.event
         family = self.families.get(entry.id, ())
         if entry.manifest is None and family and (manifest := family[0]["manifest"]):

@@ -103,11 +103,11 @@ def _completed(entry: Entry, context: Context, captions: Captions) -> Entry:
 
 def _list_address(remote: Remote, context: Context) -> Listing:
     if is_media_name(web.suffix(remote.url)):
-        return Listing([Entry(derived_id(remote), remote.url, remote)])
+        return Listing([Entry(derived_id(remote), str(remote), remote)])
     content = web.read_document(remote)
     role = _document_role(content[:_HEAD_BYTES], content[-_HEAD_BYTES:])
     if role == "feed":
-        return gdacs.read_feed(remote.url, content)
+        return gdacs.read_feed(str(remote), content)
     if role == "catalogue":
         return stac.read_catalogues([remote], context, named=True)
     raise EvidenceError(

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from groundlink.core.errors import EvidenceError
 from groundlink.core.records import Failure
-from groundlink.ingest.entries import printable
+from groundlink.ingest.entries import printable, without_secrets
 from groundlink.media.files import file_version, reading
 from groundlink.media.limits import require_within
 
@@ -60,7 +60,7 @@ class Table:
 
     def name_row(self, row: TableRow, key: str | None = None) -> str:
         """How a failure names a row, with the id or file that it is about."""
-        return f"{self.path}, {row.place}" + (f" ({key})" if key else "")
+        return f"{self.path}, {row.place}" + (f" ({without_secrets(key)})" if key else "")
 
     def add(self, place: str, cells: dict[str, str]) -> None:
         if cells:

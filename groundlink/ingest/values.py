@@ -21,7 +21,9 @@ _ANGLE = re.compile(
 )
 _SIGNS = str.maketrans("\u2212\u2013\u2032\u2019\u2033\u201d\u00ba\u02da", "--''\"\"°°")
 _SHORT_DATE = re.compile(r"(?<![\d:./-])(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d\d)(?![\d:])")
-_DOTTED_CLOCK = re.compile(r"(?<=\d[T ])(\d\d?)\.(\d\d)(?:\.(\d\d))?(?=$|[\sZ+-])")
+# As in Finland and in file names. Python reads 10.30 as 0.3 s past ten, and 10-30 as a zone.
+_ODD_CLOCK = re.compile(r"(?<=\d[T ])(\d\d?)([.-])(\d\d)(?:\2(\d\d))?(?=$|[\sZ+-])")
+_ZONE_AND_OFFSET = re.compile(r"\s(?![AP]M)([A-Z]{2,5})[-+]\d\d?(:?\d\d)?$")
 _YEAR_FIRST = r"\d{4}([-/ ]0?[1-9][-/ ]|[-/ ]1[0-2][-/ ]|(0[1-9]|1[0-2])\d\d)"
 _MONTH_NAME = r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _FIRST_YEAR = 1000
@@ -56,7 +58,7 @@ def parse_number(text: str) -> float:
 def parse_km(text: str) -> float:
     plain = _plain(text).lower().removesuffix("km").replace(" ", "")
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", plain) and (
-        "," in plain or plain.endswith("00")  # A decimal is seldom written with two spare zeros.
+        "," in plain or plain.endswith("0")  # A decimal is seldom written with a spare zero.
     ):
         raise ValueError(f"{text!r} may mean thousands or a decimal. Write it as 1500 or 1.5.")
     if not (_NUMBER.fullmatch(plain) and parse_number(plain) > 0):
@@ -134,15 +136,16 @@ class _UnclearTimeError(ValueError):
 def _local_time(text: str, day_first: bool | None) -> datetime:
     if _NUMBER.fullmatch(text) and not re.fullmatch(r"\d{8}", text):
         return _counted_time(text)
-    text = _DOTTED_CLOCK.sub(lambda match: ":".join(filter(None, match.groups())), text)
-    with suppress(ValueError):
-        return datetime.fromisoformat(text)
+    text = _ODD_CLOCK.sub(lambda match: ":".join(filter(None, match.group(1, 3, 4))), text)
+    if "W" not in text:  # A week is no day.
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
     return _written_time(text, day_first)
 
 
 def _counted_time(text: str) -> datetime:
     count = parse_number(text)
-    if _EXCEL_DAYS[0] <= count <= _EXCEL_DAYS[1]:
+    if _EXCEL_DAYS[0] <= count <= _EXCEL_DAYS[1] and not text.startswith("0"):
         return _EXCEL_EPOCH + timedelta(seconds=round(count * 86400))
     for seconds in (count, count / 1000):
         if _EPOCH_SECONDS[0] <= seconds <= _EPOCH_SECONDS[1]:
@@ -156,7 +159,8 @@ def _written_time(text: str, day_first: bool | None) -> datetime:
     text = re.sub(r"^(\d{4})[:.](\d\d?)[:.]", r"\1-\2-", text)  # As EXIF has it.
     text = re.sub(r"(UTC|GMT)\s*(?=[-+]\d)", "", text)  # dateutil reads UTC+2 as UTC-2.
     text = re.sub(r"(?<=[-+]\d{4}) \(.*\)$", "", text)  # JavaScript adds the zone's name.
-    if zone := re.search(r":\d\d\s*(?![AP]M)([A-Z]{2,5})[-+]\d", text):
+    text = re.sub(r"(?i)(?<=[ap]m)(?=[-+]\d)", " ", text)
+    if zone := _ZONE_AND_OFFSET.search(text):
         _zone(zone[1], None)
     match = _SHORT_DATE.search(text)
     # Given numbers in any other form, dateutil takes whichever order makes a date.
@@ -164,6 +168,8 @@ def _written_time(text: str, day_first: bool | None) -> datetime:
         raise ValueError(text)
     if match:
         first, second = int(match[1]), int(match[3])
+        if match[2] == "-" and len(match[1]) == len(match[4]) == 2 and int(match[4]) <= 31:
+            raise _UnclearTimeError("may begin or end with its year")
         if max(first, second) > 12 or first == second:
             day_first = first > 12
         elif day_first is None and match[2] != ".":

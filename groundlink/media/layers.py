@@ -16,6 +16,7 @@ import pyogrio
 import pyproj
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
+from pyogrio.util import vsi_path
 
 from groundlink.core.errors import EvidenceError
 from groundlink.media.files import FileVersion, file_version, reading
@@ -37,6 +38,7 @@ _LINKED_TABLES = "select 1 from sqlite_master where sql like 'create virtual tab
 _FAULTS = (
     *(DataSourceError, DataLayerError, pyproj.exceptions.ProjError),
     *(shapely.errors.GEOSException, pa.ArrowException),
+    UnboundLocalError,  # pyogrio's, when a .prj is not UTF-8.
 )
 _LONGEST_EDGE_M, _METRES_PER_RADIAN = 2000, 6.4e6
 _MAX_OUTLINE_KM = 50_000_000  # The world's coasts are a thirtieth of this.
@@ -137,8 +139,8 @@ def _own_source(path: Path) -> str:
         if _links_its_system(path):
             raise EvidenceError(path, "its coordinate system is a link. Save it in EPSG:4326.")
         return f"GeoJSON:{name}"
-    if "!" in name:
-        raise EvidenceError(path, "the ! in its path would be read as an archive's. Rename it.")
+    if vsi_path(name) != name:
+        raise EvidenceError(path, "a ! or ; in its path would be read as an address's. Rename it.")
     if suffix == ".gpkg":
         address = f"{path.absolute().as_uri()}?immutable=1"
         with reading(path, sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:

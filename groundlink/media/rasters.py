@@ -15,7 +15,7 @@ from PIL import Image
 from rasterio import Affine, warp
 from rasterio._err import CPLE_BaseError
 from rasterio.enums import MaskFlags, Resampling
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
@@ -44,7 +44,7 @@ _PATCH, _PATCHES_PER_SIDE = 64, 16
 def _gdal(path: Path) -> Iterator[None]:
     """Sidecar files are never opened: a stored copy has none, and they can point anywhere."""
     with (
-        reading(path, RasterioError, CPLE_BaseError),
+        reading(path, RasterioError, CRSError, CPLE_BaseError),
         rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR", GDAL_PAM_ENABLED="NO"),
     ):
         yield

@@ -6,6 +6,7 @@ from groundlink.core.taxonomy import (
     builtin_mapping,
     hazard_named_in,
     hazard_of,
+    mapping_key,
 )
 
 
@@ -45,3 +46,8 @@ def test_mappings_lead_into_the_taxonomy(name):
 def test_an_unmappable_label_is_no_class():
     assert builtin_mapping("xbd").label("severity", "Major Damage") == "1"
     assert builtin_mapping("xbd").label("severity", "un-classified") is None
+
+
+def test_labels_that_differ_by_a_sign_or_a_late_digit_stay_apart():
+    labels = ["2", "2+", ">2", "\u22122", "A", "A-", "A+", "🔴", "🟢", "1234567", "1234568"]
+    assert len({mapping_key("severity", label) for label in labels}) == len(labels)

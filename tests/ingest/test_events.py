@@ -146,3 +146,10 @@ def test_a_feed_registers_events_and_place_and_time_only_propose(store, drive, s
         ("time", "time", None),
     ]
     assert sql("select count(event) from assets") == [(0,)]
+
+
+def test_doubtful_rows_of_an_event_table_fail_alone(store, drive, sql):
+    rows = ("a,flood,10", "A,wildfire,10", "b,flood,1.250", "a,flood,10")
+    failed = ingest(store, [write(drive / "events.csv", "event,hazard,radius_km", *rows)]).failed
+    assert ["earlier row" in failed[0].reason, "thousands" in failed[1].reason] == [True, True]
+    assert sql("select event, hazard from events") == [("a", "flood")]

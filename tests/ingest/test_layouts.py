@@ -38,6 +38,11 @@ def test_xbd(store, drive, sql):
     assert counts(ingest(store, [drive])) == (0, 0, 2, 1)
 
 
+def test_a_grade_that_training_would_refuse_fails_at_ingest(store, drive):
+    write_xbd_tile(drive, "x_00000001", ["flooded"])
+    assert "'flooded' is no grade" in ingest(store, [drive]).failed[0].reason
+
+
 def test_bright(store, drive, sql):
     tiles = ["bata-explosion_00000001", "ukraine-conflict_00000002"]
     for tile, values in zip(tiles, ([0, 1, 2], [0, 1]), strict=True):

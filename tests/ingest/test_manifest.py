@@ -180,6 +180,9 @@ def test_paths_match_as_on_windows_and_macos(tmp_path):
         "14-Mar-2024 10:30",
         "Thu Mar 14 05:30:00 -0500 2024",
         "45365.4375",
+        "2024-03-14 10.30",
+        "2024-03-14T10-30-00",
+        "Thu Mar 14 2024 11:30:00 GMT+0100 (Central European Standard Time)",
         "1710412200",
         "1710412200000",
     ],
@@ -188,7 +191,14 @@ def test_times(text):
     assert parse_time(text) == datetime(2024, 3, 14, 10, 30, tzinfo=UTC)
 
 
-@pytest.mark.parametrize("text", ["2024", "March 2024", "10:30", "2024-03-14 10:30 IST", "soon"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("2024", "March 2024", "2024-W11", "10:30", "soon", "0001-01-01"),
+        *("2024-03-14 10:30 IST", "2024-03-14 10:30 CET+1"),
+        *("01 02 2024", "2024-13-01", "24-03-14", "070821"),
+    ],
+)
 def test_no_part_of_a_time_is_made_up(text):
     with pytest.raises(ValueError, match="Write it as"):
         parse_time(text)
@@ -199,3 +209,40 @@ def test_angles():
     assert parse_position("\u22123,5", "40.25 S") == (-3.5, -40.25)
     with pytest.raises(ValueError, match="swapped"):
         parse_position("40 N", "3 W")
+
+
+@pytest.mark.parametrize("lon", ["3.5 O", "3°75'", "1e999"])  # O is west in Spain, east in Germany.
+def test_a_doubtful_angle_is_refused(lon):
+    with pytest.raises(ValueError, match="not an angle"):
+        parse_position(lon, "40")
+
+
+def test_zeros_are_no_position():
+    assert (parse_position("0", "0.0"), parse_position("0", "5º")) == ((None, None), (0, 5))
+
+
+def test_only_a_local_midnight_lasts_through_its_day():
+    assert parse_time("2024-03-14T02:00+02:00", is_end=True) == datetime(2024, 3, 14, tzinfo=UTC)
+    assert str(parse_time("2024-03-14T00:00+02:00", is_end=True)) == "2024-03-14 21:59:59+00:00"
+
+
+def test_a_cell_that_says_text_is_no_header(tmp_path):
+    with pytest.raises(EvidenceError, match="no column is named"):
+        read_manifest(write(tmp_path / "form.csv", "type,name", "text,village", "integer,people"))
+
+
+def test_two_posts_quotes_do_not_swallow_the_rows_between(tmp_path):
+    rows = ['a\t"Never closed\t1', "b\tplain\t2", 'c\tIt rose 5"\t3']
+    entries = said(write(tmp_path / "m.tsv", "id\ttext\tdepth", *rows))
+    assert [entry.text for entry in entries] == ['"Never closed', "plain", 'It rose 5"']
+
+
+def test_endless_open_quotes_are_refused_quickly(tmp_path):
+    with pytest.raises(EvidenceError, match="never closed"):
+        read_manifest(write(tmp_path / "m.csv", "id,text", *['x","y'] * 5000))
+
+
+def test_single_precision_gains_no_digits(tmp_path):
+    table = pa.table({"text": ["a"], "depth": pa.array([1.1], pa.float32())})
+    pq.write_table(table, tmp_path / "m.parquet")
+    assert said(tmp_path / "m.parquet")[0].extra == {"depth": "1.1"}

@@ -1,3 +1,4 @@
+import json
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -87,6 +88,45 @@ def test_a_remote_catalogue_reaches_no_local_file_or_private_host(store, drive, 
     write_collection(drive, *items, write_item(tmp_path / "i.json", "private.tif").as_uri())
     assert counts(ingest(store, [f"{server.url}/collection.json"])) == (0, 0, 0, 5)
     assert {"/x.tif", "/y.tif"}.isdisjoint(server.asked)
+
+
+def test_a_signed_address_leaves_its_key_out_of_the_store(store, drive, tmp_path, sql, server):
+    write_geotiff(drive / "x.tif")
+    names = [f"{server.url}/{name}.tif?v=1&X-Amz-Signature=SECRET" for name in ("x", "gone")]
+    manifest = write(tmp_path / "m.csv", "path", *names)
+    ingest(store, [manifest])
+    assert counts(ingest(store, [manifest], download=True)) == (1, 0, 0, 1)
+    assert counts(ingest(store, [manifest], download=True)) == (0, 0, 1, 1)
+    assert "/x.tif?v=1&X-Amz-Signature=SECRET" in server.asked
+    for table in ("assets", "errors", "files"):
+        assert "SECRET" not in str(store.snapshot().history(table, None).to_pylist())
+
+
+def test_an_old_items_collection_is_not_fetched(store, drive, server):
+    item = write_item(drive / "a.json", write_geotiff(drive / "a b.tif").name.replace(" ", "%20"))
+    old = {"stac_version": "0.8.1", "links": [{"rel": "collection", "href": server.url}]}
+    write(item, json.dumps(json.loads(item.read_text()) | old))
+    assert (counts(ingest(store, [item])), server.asked) == ((1, 0, 0, 0), [])
+
+
+def test_each_item_of_a_search_stands_alone(store, drive, sql, server):
+    write_geotiff(drive / "TCI.tif")
+    hrefs = [write_geotiff(drive / "a.tif").name, 7, *(f"{server.url}/{n}/TCI.tif" for n in "bc")]
+    items = [write_item(drive / f"{n}.json", href).read_text() for n, href in enumerate(hrefs)]
+    page = f'{{"type": "FeatureCollection", "features": [{",".join(items)}]}}'
+    failed = ingest(store, [write(drive / "page.json", page)]).failed
+    assert sql("select id from assets") == [("0",)]
+    assert "at assets.visual.href" in failed[0].reason
+    assert ["another item's" in failure.reason for failure in failed[1:]] == [True, True]
+
+
+def test_another_collections_id_overwrites_nothing(store, drive, sql):
+    for seed, name in enumerate(("one", "other")):
+        item = write_item(drive / name / "1.json", write_geotiff(drive / name / "a.tif", seed).name)
+        write(item, json.dumps(json.loads(item.read_text()) | {"collection": name}))
+        report = ingest(store, [item])
+    assert "names other evidence" in report.failed[0].reason
+    assert sql("select source from assets") == [("one",)]
 
 
 def test_an_oversized_download_is_refused(store, drive, server, monkeypatch):

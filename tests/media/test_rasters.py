@@ -308,3 +308,8 @@ def test_only_nodata_and_plain_cloud_are_skipped(tmp_path):
         assert len(plan.windows) == 4
     assert len(plan_scene(write_geotiff(tmp_path / "tile", pixels=cloud)).windows) == 1
     assert not plan_scene(write_geotiff(tmp_path / "snow", pixels=np.hstack([cloud] * 3))).skipped
+
+
+def test_the_time_of_export_is_not_the_time_of_capture(tmp_path):
+    path = write_geotiff(tmp_path / "a.tif", tags={"TIFFTAG_DATETIME": "2022:01:17 10:43:43"})
+    assert probe(path).captured_at is None

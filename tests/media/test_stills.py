@@ -10,7 +10,7 @@ import numpy as np
 import pillow_heif
 import pytest
 import rasterio
-from PIL import Image, ImageCms
+from PIL import ExifTags, Image, ImageCms
 
 from groundlink.core.errors import EvidenceError
 from groundlink.media.images import read_image
@@ -196,3 +196,12 @@ def test_a_large_tiff_goes_to_gdal_unopened(tmp_path, side, bigtiff):
             tmp_path / name, "w", "GTiff", length, length, 3, dtype="uint8", **layout
         ).close()
     assert is_still(tmp_path / "small") and not is_still(tmp_path / "large")
+
+
+def test_a_position_with_no_hemisphere_is_not_taken_for_north_east(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.IFD.GPSInfo] = {
+        ExifTags.GPS.GPSLatitude: (9, 0),
+        ExifTags.GPS.GPSLongitude: (9, 0),
+    }
+    assert probe(write_photo(tmp_path / "a.jpg", exif=exif.tobytes())).lon is None
