@@ -141,7 +141,7 @@ def _draw_fingerprints(store: Store) -> None:
         noise = blur @ rng.standard_normal((len(pictures), 1, SIDE, SIDE), np.float32) @ blur.T
         prints = np.clip(128 + 200 * noise, 0, 255).astype(np.uint8)
         packs.add([(p.key, p.content, frames) for p, frames in zip(pictures, prints, strict=True)])
-    Kin(snapshot)
+    Kin(snapshot).update(snapshot)
 
 
 def _without_models() -> Any:

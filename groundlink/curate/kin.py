@@ -7,6 +7,7 @@ index, which is a cache. It only proposes: `find_relations` decides.
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -54,19 +55,33 @@ class _Index:
 
 
 class Kin:
-    """Making one brings the index up to date. `failed` are the files that it lacks."""
+    """The index is read on the first `update`. `failed` are the files that it lacks."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._packs = snapshot, Packs(snapshot.folder)
+        self._snapshot = snapshot
         self.failed: list[Failure] = []
-        index = self._load()
-        if (since := snapshot.follows(index.stamp)) is None:
-            index, since = _Index(), 0
-        self._index = index
+
+    @cached_property
+    def _packs(self) -> Packs:
+        return Packs(self._snapshot.folder)
+
+    @cached_property
+    def _index(self) -> _Index:
+        return self._load()
+
+    def update(self, snapshot: Snapshot) -> None:
+        """Take in the assets that this snapshot has split since the index was last brought up."""
+        self._snapshot = snapshot
+        if (since := snapshot.follows(self._index.stamp)) is None:
+            self._index, since = _Index(), 0
+        index = self._index
         due = " or ".join([f"added > {since}", *membership("id", index.unread)])
+        if not snapshot.count("assets", due):  # This reads far less than the next condition does.
+            return
         assets = snapshot.read("assets", COLUMNS, where=f"{HAS_SPLIT} and ({due})")
         if len(assets):
             self._add(assets)
+            index.stamp = snapshot.stamp
             self._save()
 
     def of(self, newcomers: Sequence[Asset], rule: SplitRule) -> list[Asset]:
@@ -135,7 +150,7 @@ class Kin:
 
     def _add(self, assets: pa.Table) -> None:
         index, packs = self._index, self._packs
-        keys, index.unread = [np.empty(0, np.int64)], []
+        keys, index.unread, self.failed = [np.empty(0, np.int64)], [], []
         for some in _slices(assets):
             holders = pictures_of(some)
             prints, _, failed = read_fingerprints(self._snapshot, list(holders), packs)
@@ -185,7 +200,7 @@ class Kin:
         }
         row = pa.table(
             {name: pa.LargeListArray.from_arrays([0, len(v)], v) for name, v in lists.items()}
-            | {"stamp": [self._snapshot.stamp], "fitted_to": [index.fitted_to]}
+            | {"stamp": [index.stamp], "fitted_to": [index.fitted_to]}
         )
         with suppress(OSError, StoreError), folder.scratch() as scratch:
             with pa.ipc.new_file(str(scratch), row.schema) as writer:

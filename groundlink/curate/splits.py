@@ -83,7 +83,8 @@ def split_newcomers(store: Store, seed: int, also: Sequence[Relation] = ()) -> S
             return SplitReport()
         waiting = snapshot.read("assets", ["id", "added"], where=_WAITING).sort_by("id")
         rule, filled = read_rule(snapshot), _filled(snapshot)
-        assets, unread = _concerned(snapshot, rule, filled.total(), also)
+        kin = Kin(snapshot)
+        assets = _concerned(snapshot, kin, rule, filled.total(), also)
         unsplit = {asset["id"] for asset in assets if not asset["split"]}
         relations, failed = find_relations(snapshot, assets, rule, unsplit)
         earlier = _last_splits(snapshot, unsplit)
@@ -96,9 +97,11 @@ def split_newcomers(store: Store, seed: int, also: Sequence[Relation] = ()) -> S
                 continue  # Another writer edited or split some of them meanwhile.
             _write(commit, decided)
         if filled.total() + len(decided) >= _LEAST_INDEXED:
-            Kin(store.snapshot())  # So that the next newcomers do not pay for these.
+            kin.update(store.snapshot())  # So that the next newcomers do not pay for these.
         bridges = sorted(id_ for id_, split in decided.items() if split is None)
-        return SplitReport(len(decided) - len(bridges), bridges, [*dict.fromkeys(unread + failed)])
+        return SplitReport(
+            len(decided) - len(bridges), bridges, [*dict.fromkeys(kin.failed + failed)]
+        )
 
 
 def _filled(snapshot: Snapshot) -> Counter[tuple[str | None, str, Split]]:
@@ -111,16 +114,17 @@ def _filled(snapshot: Snapshot) -> Counter[tuple[str | None, str, Split]]:
 
 
 def _concerned(
-    snapshot: Snapshot, rule: SplitRule, settled: int, also: Sequence[Relation]
-) -> tuple[list[Asset], list[Failure]]:
+    snapshot: Snapshot, kin: Kin, rule: SplitRule, settled: int, also: Sequence[Relation]
+) -> list[Asset]:
     """The assigned assets that have no split, and all others that may bear on them."""
     if settled < max(_LEAST_INDEXED, snapshot.count("assets", _UNSPLIT)):
-        return snapshot.query(_ASSIGNED).to_pylist(), []
-    unsplit, kin = read_assets(snapshot, _UNSPLIT), Kin(snapshot)
+        return snapshot.query(_ASSIGNED).to_pylist()
+    kin.update(snapshot)
+    unsplit = read_assets(snapshot, _UNSPLIT)
     named = {id_ for relation in also for id_ in relation.assets}
     others = [*kin.of(unsplit, rule), *(read_assets(snapshot, HAS_SPLIT, named) if named else ())]
     by_id = {asset["id"]: asset for asset in (*unsplit, *others)}
-    return [by_id[id_] for id_ in sorted(by_id)], kin.failed
+    return [by_id[id_] for id_ in sorted(by_id)]
 
 
 def _write(commit: Commit, decided: Mapping[str, Split | None]) -> None:

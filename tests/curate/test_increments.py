@@ -96,7 +96,7 @@ def test_splits(store, tmp_path, monkeypatch, by):
     twin = photo("twin", 3, split="test")
     add(store, *many("text", 20, split="train"), *many("text", 20, 20, split="test"))
     add(store, photo("whole", 1, split="test"), twin, {"id": "said", "text": POST, **held})
-    kin.Kin(store.snapshot())  # What follows must be added to the index.
+    kin.Kin(store.snapshot()).update(store.snapshot())  # What follows must be added to it.
     add(
         store,
         photo("cropped", 2, crop, event=None, source_split="test"),
