@@ -217,10 +217,10 @@ def test_data_sets_are_remapped_onto_one_taxonomy(tmp_path, tiles):
     write_geotiff(bright / f"post-event/{tile}_post_disaster.tif", pixels=AFTER[..., 0])
     write_geotiff(bright / f"target/{tile}_building_damage.tif", pixels=grades)
     for name, pixels in {"pre": BEFORE, "post": AFTER, "label": grades * 10}.items():
-        (folder := tmp_path / "sets/wd/train" / name).mkdir(parents=True)
+        (folder := tmp_path / "sets/WD-CD/train" / name).mkdir(parents=True)
         Image.fromarray(pixels).save(folder / "town_1.png")
     rows = ["0,background,", "10,building,added", "20,building,reduced", "30,crater,"]
-    (tmp_path / "sets/wd/mapping.csv").write_text("\n".join(["value,category,state", *rows]))
+    (tmp_path / "sets/WD-CD/mapping.csv").write_text("\n".join(["value,category,state", *rows]))
     assert gl.open(tmp_path / "store").ingest(tmp_path / "sets").added == 2
     with pytest.raises(gl.UsageError, match="These fit all: wd-cd, change"):
         tiles()

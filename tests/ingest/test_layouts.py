@@ -85,7 +85,7 @@ def test_a_war_data_set_is_read_through_its_mapping(store, drive, sql):
     assert sql("select * from masks") == []
     rows = ("Value;Category;State", "0;Background;", "255 0 0;Building;No change")
     anyones = write(drive / "mapping.csv", *rows)
-    ingest(store, [drive / "test"], mapping=anyones)
+    assert "wd-cd.csv" in ingest(store, [drive / "test"], mapping=anyones).skipped[0].reason
     assert sql("select * from labels") == []
     anyones.rename(drive / "wd-cd.csv")
     Image.new("RGB", (32, 32), (0, 255, 0)).save(drive / "test/label/town_3_4.png")

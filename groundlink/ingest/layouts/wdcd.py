@@ -29,7 +29,13 @@ def read(folder: Path, tree: Tree, context: Context) -> Listing | None:
     if not (mapping and mapping.mask_classes):
         return None
     if not _NAME.search(f"{folder}/{mapping.path.name}"):  # Anyone's tiles may be laid out so.
-        return None
+        unread = Listing()
+        unread.skip(
+            folder,
+            "its masks were not read. If this is WD-CD, name the mapping wd-cd.csv. "
+            "Otherwise list them in a manifest, under mask_path.",
+        )
+        return unread
     listing = Listing(claimed={*pres.values(), *posts.values(), *masks.values(), mapping.path})
     skip_unpaired(listing, pres, posts)
     for tile, post in posts.items():
