@@ -124,7 +124,7 @@ def protocol(xbd: Path) -> list[dict]:
         return [
             {"method": row["method"], "rule": row["rule"], "seconds": row["seconds"]}
             | {key: row[key] and 100 * row[key] for key in ("f1", "f1_validation", "f1_untuned")}
-            for row in store.evaluate_change().rows
+            for row in store.damage_evaluate_change().rows
         ]
 
 

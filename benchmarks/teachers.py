@@ -50,7 +50,7 @@ def scores(rows, majority):
 
 
 def measure(store, title, task, **options):
-    report = store.propose_labels(task, everything=True, replace=True, **options)
+    report = store.propose_labels(task, all=True, replace=True, **options)
     if report.failed:
         raise SystemExit(f"{len(report.failed)} failed, the first as {report.failed[0]}")
     scored = store.sql(SCORED.format(task=task)).to_pylist()

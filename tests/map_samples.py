@@ -6,8 +6,9 @@ import pyogrio
 import pyproj
 import shapely
 
+from groundlink.imagery.model import ModelCard
 from groundlink.imagery.stored_maps import legend_of, save_map
-from groundlink.imagery.stored_pairs import file_pair
+from groundlink.imagery.stored_pairs import PairOfFiles
 from tests.samples import UTM_ORIGIN, write_geotiff
 
 UTM = "EPSG:32633"
@@ -26,9 +27,14 @@ def write_pair(folder, name="scene", seed=0, size=(100, 100), **place):
     ]
 
 
+def file_pair(store, pre, post, event=None):
+    return PairOfFiles(store, pre, post, event).file()
+
+
 def store_map(
     store, folder, boxes=STREET, *, name="scene", seed=0, size=(100, 100), event="flood",
     run="damage-1", origin=UTM_ORIGIN, crs=UTM, blank=np.s_[:0], taxonomy="xbd", models=(),
+    cautions=(),
 ):  # fmt: skip
     """File a pair, and a map of it that holds `boxes` and no data in `blank`. Returns both ids."""
     inner = store._store(create=True)
@@ -51,9 +57,9 @@ def store_map(
             "geometry": pa.array(shapely.to_wkb(shapes), pa.binary()),
         }
     )
-    saved = save_map(
-        inner, "damage", raster, pair, run, "quick", {}, {}, buildings, legend=legend, models=models
-    )
+    models = models or [ModelCard("quick", "small", taxonomy, (), "both", run=run)]
+    made = {"buildings": buildings, "legend": legend, "models": models, "cautions": cautions}
+    saved = save_map(inner, "damage", raster, pair, "quick", **made)
     return saved, pair.id
 
 

@@ -30,7 +30,7 @@ class ChangeResult:
     difference: str | None
     scores: ChangeScores | None  # Against the truth, if one was given.
     cautions: list[str]
-    run: str | None = None  # Of a stored pair. It is also the id of the map.
+    map: str | None = None  # Its id, if the pair is a stored one.
 
 
 def change(
@@ -63,7 +63,7 @@ class Changing(Base):
         register: bool = False,
     ) -> ChangeResult:
         """Map the change in a stored scene, and keep it as a run and a map."""
-        from groundlink.imagery.stored_maps import save_map
+        from groundlink.imagery.stored_maps import legend_of, save_map
 
         pair, pre, post = stored_files(self._snapshot(), id, self._location, (out, difference))
         with tempfile.TemporaryDirectory() as folder:
@@ -71,19 +71,20 @@ class Changing(Base):
             outs = [Path(out), kept] if out else [kept]
             result = _change(pre, post, outs, method, truth, difference, register)
             scores = {"changed_share": result.changed_share} | (plain(result.scores) or {})
-            run = save_map(
+            saved = save_map(
                 self._store(),
                 "change",
                 kept,
                 pair,
-                method=result.method,
+                result.method,
                 settings={"register": register},
                 scores=scores,
+                legend=legend_of("change"),
                 cautions=result.cautions,
             )
-        return replace(result, out=str(out) if out else None, run=run)
+        return replace(result, out=str(out) if out else None, map=saved)
 
-    def evaluate_change(
+    def damage_evaluate_change(
         self,
         methods: Sequence[str] = METHODS,
         *,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from groundlink.api.base import Base, StrPath
 from groundlink.api.files import format_of, plain, require_outside
-from groundlink.api.learning import Config, read_config
+from groundlink.core.configs import Config, read_config
 from groundlink.core.drafts import replacing
 from groundlink.core.errors import StoreError, one_of
 from groundlink.imagery.model import DamageModel, ModelCard
@@ -19,6 +19,8 @@ from groundlink.store.runs import Run, read_weights
 
 if TYPE_CHECKING:
     from groundlink.eval.damage import SetScores, Trial
+    from groundlink.eval.damage_training import DataSettings
+    from groundlink.imagery.training.settings import TrainingSettings
 
 Row = dict[str, Any]
 
@@ -87,10 +89,10 @@ class Damage(Base):
         strategy, where, seed, device and the others of docs/damage.md. They override `config`,
         which is a mapping, or a TOML or JSON file.
         """
-        from groundlink.eval.damage_training import plan_run, settings_from, train_run
+        from groundlink.eval.damage_training import plan_run, train_run
 
         started = time.perf_counter()
-        plan = plan_run(self._store(), *settings_from(_merged(config, model, settings)))
+        plan = plan_run(self._store(), *_settings(config, model, settings))
         run = train_run(self._store(), plan)
         self._ready_to_map(run)
         sides = {name: len(getattr(plan.parts, name)) for name in ("train", "val", "unlabelled")}
@@ -173,9 +175,8 @@ class Damage(Base):
         `domains` maps names to SQL conditions on `assets`. By default, each event is one.
         """
         from groundlink.eval.damage_studies import transfer_matrix
-        from groundlink.eval.damage_training import settings_from
 
-        chosen = settings_from(_merged(config, model, settings))
+        chosen = _settings(config, model, settings)
         return DamageStudy(transfer_matrix(self._store(), *chosen, domains or {}))
 
     def damage_compare(self, *, runs: str | Sequence[str] = ()) -> DamageStudy:
@@ -249,9 +250,10 @@ def _evaluation(
     )
 
 
-def _merged(config: Config, model: str | None, settings: Mapping[str, Any]) -> dict[str, Any]:
-    configured = {
-        "network" if name == "model" else name: v for name, v in read_config(config).items()
-    }
-    given = {"network": model, **settings}
-    return configured | {name: value for name, value in given.items() if value is not None}
+def _settings(
+    config: Config, model: str | None, settings: Mapping[str, Any]
+) -> tuple["TrainingSettings", "DataSettings"]:
+    from groundlink.eval.damage_training import settings_from
+
+    given = {"model": model, **settings}.items()
+    return settings_from({**read_config(config), **{n: v for n, v in given if v is not None}})

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from groundlink.api.base import StrPath
 from groundlink.api.damage import Damage
-from groundlink.api.files import format_of, require_outside
+from groundlink.api.files import require_outside
+from groundlink.api.pairs import require_outputs
 from groundlink.core.errors import EvidenceError, UsageError
 from groundlink.core.progress import log
 from groundlink.core.records import Failure
@@ -88,7 +89,6 @@ class DamageMapping(Damage):
         `register`, `pixel_metres` and `device`. `ray` is a Ray cluster to run the networks on.
         """
         from groundlink.encoders.workers.pool import on_cluster
-        from groundlink.imagery.scenes.outputs import require_new
         from groundlink.imagery.stored_pairs import (
             PairOfFiles,
             file_under,
@@ -100,10 +100,7 @@ class DamageMapping(Damage):
             raise UsageError("Give either --pre and --post, or the --id of a stored scene.")
         mapper = self._mapper(runs, options)
         store = mapper.store
-        if out:
-            format_of(out, ("tif", "tiff"))
-            require_outside(store.folder.root, out)
-            require_new(out, [pre, post])
+        require_outputs([(out, ("tif", "tiff"))], (pre, post), self._location)
         with on_cluster(ray):
             if post is not None:
                 return mapper.map(PairOfFiles(store, pre, post, event).file, pre, post, out)
@@ -133,7 +130,7 @@ class DamageMapping(Damage):
         mapper, at = self._mapper(runs, options), self._snapshot()
         mapper.require_own_images()
         if out:
-            require_outside(at.folder.root, out)
+            require_outside(self._location, out)
         chosen = pa.table({"id": at.database.assets_where(where)})
         scenes = at.query(_SCENES, [mapper.inputs == "post"], chosen=chosen)[0].to_pylist()
         if not scenes:
@@ -214,7 +211,7 @@ class _Mapper:
                 "damage",
                 made.out,
                 pair,
-                method=self._method,
+                self._method,
                 settings=self._settings,
                 # Classes with no severity, such as fields and craters, are not buildings.
                 buildings=made.buildings if any(entry.severity for entry in legend) else None,

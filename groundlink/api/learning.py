@@ -1,26 +1,22 @@
 """Training heads on the cached features, and applying them."""
 
-import json
 import time
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
 
-from groundlink.api.base import At, Base, StrPath
+from groundlink.api.base import At, Base
 from groundlink.api.linking import fit_link_run
-from groundlink.core.errors import EvidenceError, UsageError, one_of
+from groundlink.core.configs import Config, read_config
+from groundlink.core.errors import UsageError, one_of
 from groundlink.core.records import SETTINGS, Task
 from groundlink.store.runs import require_run, save_run
 from groundlink.store.vectors import ALONE
 
 CLASS_TASKS = ("type", "severity")
-
-Config = StrPath | Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -132,14 +128,3 @@ class Learning(Base):
             }
         )
         return Predictions(table, len(members["asset"].unique()) - len(assets), used.id, at.number)
-
-
-def read_config(config: Config) -> Mapping[str, Any]:
-    if config is None or isinstance(config, Mapping):
-        return config or {}
-    try:
-        text = Path(config).read_text("utf-8-sig")
-        return json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
-    except (OSError, ValueError) as error:
-        reason = f"cannot read these settings ({error}). Write lines such as: epochs = 20"
-        raise EvidenceError(config, reason) from error

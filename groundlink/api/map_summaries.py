@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from groundlink.api.base import At, Base, StrPath
-from groundlink.api.files import format_of, require_outside, write_table
+from groundlink.api.files import FORMATS, format_of, write_table
 from groundlink.api.map_browsing import find_map, registered_event
+from groundlink.api.pairs import require_outputs
 from groundlink.core.errors import UsageError
 from groundlink.store.locator import Locator
 from groundlink.store.snapshot import Snapshot, literal
@@ -23,7 +24,7 @@ FARTHEST_FROM_ROAD_M = 10_000
 
 _FOUND = ["class", "area_m2", "lon", "lat", "footprint"]
 _LATEST = """
-    select id, kind, footprint, legend, buildings, sha256, created_at from maps
+    select id, kind, footprint, legend, sha256, cautions, created_at from maps
     where latest and kind = 'damage' and ($1 is null or event = $1)
 """
 
@@ -33,6 +34,7 @@ class Summary:
     rows: pa.Table  # The total; then each zone and all zones; then each road and all roads.
     classes: list[str]
     maps: list[str]
+    cautions: list[str]  # Those of the maps.
     out: str | None
 
 
@@ -68,7 +70,7 @@ class MapSummaries(Base):
         from groundlink.imagery.summary_places import read_roads, read_zones
 
         at = self._snapshot(snapshot)
-        _require_writable(at, out, [zones, roads])
+        require_outputs([(out, FORMATS)], (zones, roads), self._location)
         if not 0 < within_m <= FARTHEST_FROM_ROAD_M:
             raise UsageError(f"--within-m is {within_m}. Give over 0, up to 10,000 metres.")
         maps = _chosen(at, ids, event)
@@ -86,7 +88,8 @@ class MapSummaries(Base):
         if roads:
             rows += census.along_roads(read_roads(roads, road_layer, road_name), within_m)
         table = as_table(rows)
-        return Summary(table, classes, [m["id"] for m in maps], _written(table, out))
+        cautions = [f"{m['id']}: {caution}" for m in maps for caution in m["cautions"]]
+        return Summary(table, classes, [m["id"] for m in maps], cautions, _written(table, out))
 
     def damage_instances(
         self,
@@ -102,7 +105,7 @@ class MapSummaries(Base):
         With `labelled`, those of a stored tile's own mask instead, in the classes of `taxonomy`.
         """
         at = self._snapshot(snapshot)
-        _require_writable(at, out, [])
+        require_outputs([(out, FORMATS)], (), self._location)
         if taxonomy and not labelled:
             raise UsageError("A map has its own classes. Give --taxonomy only with --labelled.")
         if labelled:
@@ -169,17 +172,6 @@ def _labelled_instances(snapshot: Snapshot, id: str, taxonomy: str | None) -> pa
     georef = Source(Locator(snapshot).locate(*example.post)).georef
     names = dict(enumerate(tiles.taxonomy.classes[1:], start=1))
     return instances_of_mask(mask, names, georef and georef.of_grid(georef.grid(example.crop.box)))
-
-
-def _require_writable(
-    snapshot: Snapshot, out: StrPath | None, inputs: Sequence[StrPath | None]
-) -> None:
-    from groundlink.imagery.scenes.outputs import require_new
-
-    if out:
-        format_of(out)
-        require_outside(snapshot.folder.root, out)
-        require_new(out, inputs)
 
 
 def _written(table: pa.Table, out: StrPath | None) -> str | None:

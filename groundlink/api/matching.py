@@ -42,7 +42,7 @@ class MatchResult:
     proxy_after: "list[ProxyError] | None" = None
     out: str | None = None
     checkerboard: str | None = None
-    run: str | None = None  # Of a stored pair. It is also the id of the map.
+    map: str | None = None  # The id of the warped image, if the pair is a stored one.
     failed: list[Failure] = field(default_factory=list)  # Outputs left unwritten.
 
 
@@ -133,8 +133,8 @@ class Matching(Base):
             else:
                 write_warped(ImageFile(post), ImageFile(pre), np.array(result.matrix), warped)
             scores = {name: plain(getattr(result, name)) for name in _STORED}
-            run = save_map(self._store(), "match", warped, pair, None, result.method, None, scores)
-        return replace(result, run=run)
+            saved = save_map(self._store(), "match", warped, pair, result.method, scores=scores)
+        return replace(result, map=saved)
 
 
 def _unwritten(name: str, result: MatchResult) -> Failure:

@@ -1,4 +1,4 @@
-"""What `match` and `change` check before they work on a pair."""
+"""What the jobs that map a pair check before they start."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,9 +16,12 @@ RASTER_FORMATS = ("tif", "tiff", "png")
 
 
 def require_outputs(
-    outputs: Iterable[tuple[StrPath | None, Sequence[str]]], inputs: Sequence[StrPath | None]
+    outputs: Iterable[tuple[StrPath | None, Sequence[str]]],
+    inputs: Sequence[StrPath | None],
+    store: StrPath | None = None,
 ) -> None:
-    """Each output that is named ends in one of its formats, and replaces no input or other."""
+    """Each output that is named ends in one of its formats, lies outside `store`, and replaces
+    no input or other output."""
     from groundlink.imagery.scenes.outputs import require_new
 
     taken = set()
@@ -26,6 +29,8 @@ def require_outputs(
         if path:
             require_new(path, inputs)
             format_of(path, formats)
+            if store:
+                require_outside(store, path)
             if (place := Path(path).resolve()) in taken:
                 raise UsageError(f"{path}: this is named for both outputs. Give each its own name.")
             taken.add(place)

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 from groundlink.api.base import At, StrPath
 from groundlink.api.evaluating import nothing_to_score, split_to_score, without_leaks
 from groundlink.api.files import plain
-from groundlink.api.learning import CLASS_TASKS, Config, Learning, read_config
+from groundlink.api.learning import CLASS_TASKS, Learning
 from groundlink.api.linking import score_retrieval
+from groundlink.core.configs import Config, read_config
 from groundlink.core.drafts import replacing
 from groundlink.core.errors import Choice, NothingToTrainError, UsageError, one_of
 from groundlink.core.features import Space, Spaces

@@ -11,6 +11,7 @@ import pyarrow as pa
 from groundlink.api.base import At, Base, StrPath
 from groundlink.core.errors import UsageError, one_of
 from groundlink.core.records import Interval
+from groundlink.labels.review import TASKS
 
 if TYPE_CHECKING:
     from groundlink.labels.endpoints import Teachers
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from groundlink.labels.remapping import RemapReport
     from groundlink.labels.units import Unit
 
-_TASKS = ("severity", "type")
 _PHOTO_SIDE, _FRAME_SIDE = 1024, 640
 _MOST_FRAMES = 12
 
@@ -32,31 +32,31 @@ class Teaching(Base):
         encoders: Sequence[str] = (),
         hazards: Sequence[str] = (),
         where: str | None = None,
-        everything: bool = False,
+        all: bool = False,
         replace: bool = False,
-        with_text: bool = True,
+        text: bool = True,
     ) -> ProposeReport:
-        """Have models propose labels for evidence that has none, or for `everything`.
+        """Have models propose labels for evidence that has none, or for `all`.
 
         `teachers` is a TOML file of served models, or its tables. Without it, the cached vectors
         of `encoders` are judged zero-shot, and served teachers' proposals stay unless `replace`.
-        `hazards` narrows the classes of the task "type".
+        `hazards` narrows the classes of the task "type". Without `text`, only pictures are sent.
         """
         from groundlink.labels import proposing
         from groundlink.labels.endpoints import read_endpoints
         from groundlink.labels.prompts import Rubric
 
-        task, snapshot = one_of(task, _TASKS, "task"), self._snapshot()
+        task, snapshot = one_of(task, TASKS, "task"), self._snapshot()
         encoders, hazards = ([n] if isinstance(n, str) else n for n in (encoders, hazards))
         if teachers is not None and encoders:
             raise UsageError("Name served teachers or encoders, but not both.")
-        classes = proposing.classes_of(snapshot, task, hazards)
+        classes = proposing.classes_to_propose(snapshot, task, hazards)
         spare_served = teachers is None and not replace
-        assets = proposing.choose_assets(snapshot, task, where, everything, spare_served)
+        assets = proposing.choose_assets(snapshot, task, where, all, spare_served)
         if teachers is None:
             return proposing.propose_embedded(self._store(), assets, task, classes, encoders)
         rubric, endpoints = Rubric(task, classes), read_endpoints(teachers)
-        return proposing.propose_served(self._store(), assets, rubric, endpoints, _jpegs, with_text)
+        return proposing.propose_served(self._store(), assets, rubric, endpoints, _jpegs, text)
 
     def label_mappings(self, snapshot: At = None) -> pa.Table:
         """How many labels each rule has mapped from each source label to each class."""
@@ -74,7 +74,7 @@ class Teaching(Base):
         from groundlink.ingest.mappings import read_mapping
         from groundlink.labels.remapping import remap
 
-        table = read_mapping(Path(mapping).expanduser(), one_of(task, _TASKS, "task"))
+        table = read_mapping(Path(mapping).expanduser(), one_of(task, TASKS, "task"))
         if table.labels is None:
             raise UsageError(f"{mapping} maps masks. Give the columns source_label and label.")
         return remap(self._store(), table.labels, dataset)

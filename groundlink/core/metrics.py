@@ -59,6 +59,15 @@ def macro_f1(counts: np.ndarray) -> float | None:
     )
 
 
+def cohen_kappa(counts: np.ndarray, penalties: np.ndarray | None = None) -> float | None:
+    """`penalties` weigh each kind of disagreement. By default, all weigh the same."""
+    counts = counts.astype(float)  # Products of a scene's pixel counts would overflow.
+    penalties = 1 - np.eye(len(counts)) if penalties is None else penalties
+    by_chance = (np.outer(counts.sum(axis=1), counts.sum(axis=0)) * penalties).sum()
+    seen = counts.sum() * (counts * penalties).sum()
+    return float((by_chance - seen) / by_chance) if by_chance else None
+
+
 def classification_scores(
     truth: Sequence[str], predicted: Sequence[str], levels: Sequence[str] | None = None
 ) -> dict[str, Any]:
@@ -71,9 +80,6 @@ def classification_scores(
     }
     if levels:
         gaps = np.abs(np.subtract.outer(range(len(levels)), range(len(levels))))
-        by_chance = (np.outer(counts.sum(axis=1), counts.sum(axis=0)) * gaps**2).sum()
         scores["mae"] = float((counts * gaps).sum() / total) if total else None
-        scores["qwk"] = (
-            float(1 - total * (counts * gaps**2).sum() / by_chance) if by_chance else None
-        )
+        scores["qwk"] = cohen_kappa(counts, gaps**2)
     return scores | {"examples": total, "class_counts": dict(sorted(Counter(truth).items()))}

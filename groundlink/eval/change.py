@@ -125,7 +125,7 @@ def _count_tile(tile: Tile, positive: int, side: int, seconds: dict[str, float])
     shown = max(2, round(width * scale)), max(2, round(height * scale))
     # A tile shows nodata as black and unlabelled. An unlabelled building is no hint to a method.
     valid = (mask != IGNORE) | (tile.before.any(axis=2) & tile.after.any(axis=2))
-    window = detection.without_collars(PairWindow(tile.before, tile.after, valid))
+    window = detection.without_fill(PairWindow(tile.before, tile.after, valid))
     confusions = []
     for method in seconds:
         run, size = detection.detector(method), detection.working_size(shown, method)

@@ -60,7 +60,7 @@ def score_tiles(
         for index, (example, tile) in enumerate(zip(tiles.examples, tiles, strict=True)):
             if tile.mask is not None:
                 valid = tiles.mapped(index)
-                predicted = predict_tile(models, tile.before, tile.after, tta, vote, valid).classes
+                predicted = predict_tile(models, tile.before, tile.after, tta, vote, valid)
                 confusion = confusion_of(tile.mask, predicted, len(classes))
                 each(index, confusion)
                 whole += confusion

@@ -68,7 +68,7 @@ def illustrate(
         }
 
     def predict(tile: Tile, valid: Valid | None = None) -> Mask:
-        return predict_tile(models, tile.before, tile.after, tta, vote, valid).classes
+        return predict_tile(models, tile.before, tile.after, tta, vote, valid)
 
     shown, explained = list(_worst_to_best(scored)), list(_richest(scored))
     samples, cams = [], []

@@ -76,16 +76,17 @@ class Plan:
 
 def settings_from(given: Mapping[str, Any]) -> tuple[TrainingSettings, DataSettings]:
     training, data = ([f.name for f in fields(kind)] for kind in (TrainingSettings, DataSettings))
-    named = {one_of(name, (*training, *data), "setting"): value for name, value in given.items()}
+    offered = ["model" if name == "network" else name for name in (*training, *data)]
+    named = {one_of(name, offered, "setting"): value for name, value in given.items()}
     for name, value in named.items():
         if name in _RANGES:
             least, most = _RANGES[name]
             if type(value) not in (int, float) or not least <= value <= most:
                 raise UsageError(f"The setting {name} is {value!r}. Give {least} to {most:,}.")
-        elif name in (*data, "network", "device") and not isinstance(value, str):
+        elif name in (*data, "model", "device") and not isinstance(value, str):
             raise UsageError(f"The setting {name} is {value!r}. Give it as text, in quotes.")
     settings = TrainingSettings(**{name: named[name] for name in training if name in named})
-    network = one_of(settings.network, list_networks(), "network")
+    network = one_of(named.get("model", settings.network), list_networks(), "network")
     chosen = DataSettings(**{name: named[name] for name in data if name in named})
     return settle(replace(settings, network=network)), chosen
 

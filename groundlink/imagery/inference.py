@@ -1,7 +1,8 @@
 """From a pair of images to damage classes: the one decision rule, for tiles and for scenes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import groupby
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +14,10 @@ from groundlink.imagery.scenes.windows import Windows
 from groundlink.imagery.tiles import Pixels, Valid
 from groundlink.media.masks import Mask
 
+if TYPE_CHECKING:
+    from groundlink.imagery.networks.base import DamageNetwork
+
 Labels = NDArray[np.int32]  # (height, width): a number for each building, and 0 elsewhere.
-
-
-@dataclass(frozen=True)
-class Prediction:
-    classes: Mask
-    probabilities: Probabilities  # (classes, height, width)
 
 
 def predict_tile(
@@ -29,28 +27,13 @@ def predict_tile(
     tta: bool = False,
     vote: bool = False,
     valid: Valid | None = None,
-) -> Prediction:
-    """Classes for two arrays of one size, in fp32, on the device that holds the weights.
+) -> Mask:
+    """Classes for two arrays of one size. As in a scene, no building is found outside `valid`.
 
-    Several models are averaged. `tta` also averages mirror images. `vote` gives all the pixels
-    of a building one class. As in a scene, no building is found outside `valid`.
+    `vote` gives all the pixels of a building one class.
     """
-    from groundlink.imagery.runtimes.pytorch import TorchRuntime
-
     require_ensemble(models)
-    if before.shape != after.shape:
-        raise UsageError(f"The images are {before.shape} and {after.shape}. Align them first.")
-    height, width = after.shape[:2]
-    runtimes = [TorchRuntime(model.network) for model in models]
-    windows = Windows.over((width, height))
-
-    def run(x: int, y: int, across: int, down: int) -> Probabilities:
-        pre, post = (windows.pad(image[y : y + down, x : x + across]) for image in (before, after))
-        return average(runtimes, pre[None], post[None], tta)[0]
-
-    probabilities = np.empty((len(models[0].card.classes), height, width), np.float32)
-    for (x, y, across, down), block in windows.blend(run(*box) for box in windows.boxes):
-        probabilities[:, y : y + down, x : x + across] = block
+    probabilities = tile_probabilities([model.network for model in models], before, after, tta)
     classes = decide(probabilities)
     if valid is not None:
         classes *= valid
@@ -58,7 +41,27 @@ def predict_tile(
         labels, count = label_buildings(classes)
         winners = elect(tally(labels, count, probabilities))
         classes = np.append(np.uint8(0), winners)[labels]
-    return Prediction(classes, probabilities)
+    return classes
+
+
+def tile_probabilities(
+    networks: Sequence["DamageNetwork"], before: Pixels, after: Pixels, tta: bool = False
+) -> Probabilities:
+    """The networks' mean, in fp32, on the device that holds the weights."""
+    from groundlink.imagery.runtimes.pytorch import TorchRuntime
+
+    if before.shape != after.shape:
+        raise UsageError(f"The images are {before.shape} and {after.shape}. Align them first.")
+    runtimes = [TorchRuntime(network) for network in networks]
+    windows = Windows.over((after.shape[1], after.shape[0]))
+
+    def run(x: int, y: int, across: int, down: int) -> Probabilities:
+        pre, post = (windows.pad(image[y : y + down, x : x + across]) for image in (before, after))
+        return average(runtimes, pre[None], post[None], tta)[0]
+
+    blocks = windows.blend(run(*box) for box in windows.boxes)
+    rows = groupby(blocks, lambda found: found[0].y)
+    return np.block([[block for _, block in row] for _, row in rows])
 
 
 def require_ensemble(models: Sequence[RunnableModel]) -> None:

@@ -19,8 +19,6 @@ def instances_of_map(raster: Path, names: Mapping[int, str]) -> pa.Table:
     """Of a stored map of any size, which GDAL reads by rows."""
     with rasterio.open(raster, driver="GTiff") as dataset:
         band, to_pixels = rasterio.band(dataset, 1), ~dataset.transform
-        if len(names) == 1 and dataset.nodata != 255:  # A binary map may mark its class so.
-            names = {255: next(iter(names.values())), **names}
         # GDAL outlines a band in its dataset's coordinates.
         shapes, classes = _named(rasterio.features.shapes(band, band), names)
         shapes = shapely.transform(shapes, lambda xy: np.column_stack(to_pixels @ xy.T).round())

@@ -47,8 +47,8 @@ class MapTile:
 def class_tile(raster: Path, legend: Sequence[Mapping[str, Any]], tile: MapTile) -> bytes:
     """In the legend's colours, and clear where the map has no class or no data."""
     palette = np.zeros((256, 4), np.uint8)
-    for entry in legend:  # Higher values take the last colour: a binary map may hold 255.
-        palette[entry["value"] :] = ImageColor.getcolor(entry["colour"], "RGBA")
+    for entry in legend:
+        palette[entry["value"]] = ImageColor.getcolor(entry["colour"], "RGBA")
     with open_raster(raster) as opened:
         box = tile.box_in(opened.whole.size)
         classes = opened.read((1,), box, reduced(box.size, 1 << tile.level))[0]

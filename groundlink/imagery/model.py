@@ -1,18 +1,20 @@
 """A trained damage network, with what is needed to use it and to judge its maps."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
 
 if TYPE_CHECKING:
-    from groundlink.imagery.networks.base import DamageNetwork, Size
+    from groundlink.imagery.networks.base import DamageNetwork
 
+Size = Literal["small", "paper"]
+SIZES: tuple[Size, ...] = get_args(Size)
 USUAL_PIXEL_METRES = (0.3, 1.0)  # The finest and the coarsest of xBD and BRIGHT.
 
 
 @dataclass(frozen=True)
 class ModelCard:
     network: str
-    size: "Size"
+    size: Size
     taxonomy: str
     classes: tuple[str, ...]  # By class id. The first is the background.
     inputs: str

@@ -9,16 +9,14 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 import rasterio.features
-import rasterio.shutil
 import shapely
 from numpy.typing import NDArray
 from rasterio import Affine
-from rasterio.io import DatasetReader
 
 from groundlink.core.damage_classes import damage_taxonomy
 from groundlink.core.errors import EvidenceError
 from groundlink.imagery.model import ModelCard
-from groundlink.imagery.stored_pairs import StoredPair, stored_pair
+from groundlink.imagery.stored_pairs import StoredPair
 from groundlink.ingest.entries import digest_of
 from groundlink.media.georef import Georef
 from groundlink.media.ground import from_pixels, to_lon_lat, to_wkt
@@ -55,44 +53,38 @@ def save_map(
     store: Store,
     kind: MapKind,
     raster: Path,
-    asset: str | StoredPair | None,
-    run: str | None = None,
-    method: str | None = None,
+    pair: StoredPair,
+    method: str,
+    *,
     settings: Mapping[str, Any] | None = None,
     scores: Mapping[str, Any] | None = None,
     buildings: pa.Table | None = None,
-    *,
     legend: Sequence[MapClass] = (),
     models: Sequence[ModelCard] = (),
     cautions: Sequence[str] = (),
 ) -> str:
-    """Store a copy of `raster`, and return the map's id. An equal request's map is replaced.
+    """Store a copy of a GeoTIFF, and return the map's id. An equal request's map is replaced.
 
     The raster holds classes, with 0 for nothing; of a match, it is the warped image. Without
-    coordinates it must span the same ground as the post image. `asset` is the scene: `file_pair`
-    makes one of two files. Without `run`, the map is also a new row of `runs`, under its own id.
+    coordinates it must span the same ground as the post image. Without `models`, the map is also
+    a new row of `runs`, under its own id.
     """
-    pair = stored_pair(store.snapshot(), asset) if isinstance(asset, str) else asset
-    legend = legend or (legend_of("change") if kind == "change" else ())
-    runs = [card.run for card in models if card.run] or ([run] if run else [])
-    sha256 = _keep(store, raster)
-    id = map_id(kind, pair or sha256, runs, method, settings)
-    made_from = {
-        "post_sha256": pair and pair.post_sha256,
-        "pre_sha256": pair and pair.pre_sha256,
-    }
+    runs = [card.run for card in models if card.run]
+    sha256 = store.objects.put_file(raster)
+    id = map_id(kind, pair, runs, method, settings)
+    made_from = {"post_sha256": pair.post_sha256, "pre_sha256": pair.pre_sha256}
     with open_raster(store.objects.path(sha256)) as kept:
         place = _place(kept)
         if buildings is not None:
             buildings = _building_rows(buildings, kept, pair, legend)
-            shared = {"map": id, "scene": pair and pair.id} | made_from
+            shared = {"map": id, "scene": pair.id} | made_from
             for name, value in shared.items():
                 column = pa.repeat(pa.scalar(value, pa.string()), len(buildings))
                 buildings = buildings.append_column(name, column)
     row = {
         "id": id,
         "kind": kind,
-        "asset": pair and pair.id,
+        "asset": pair.id,
         "run": runs[0] if runs else id,
         "runs": runs or [id],
         "method": method,
@@ -106,7 +98,7 @@ def save_map(
         "sha256": sha256,
     }
     with store.commit(kind) as commit:
-        if gone := pair and commit.withdrawn.bar_to(pair.id, [pair.post_sha256]):
+        if gone := commit.withdrawn.bar_to(pair.id, [pair.post_sha256]):
             commit.discard([sha256])
         else:
             commit.require_objects([sha256])
@@ -122,14 +114,13 @@ def save_map(
 
 def map_id(
     kind: MapKind,
-    made_from: StoredPair | str,
+    pair: StoredPair,
     runs: Sequence[str],
-    method: str | None,
+    method: str,
     settings: Mapping[str, Any] | None,
 ) -> str:
     """Equal for equal requests, so that a batch can tell what it has done."""
-    if isinstance(made_from, StoredPair):
-        made_from = digest_of(made_from.id, made_from.post_sha256, made_from.pre_sha256)
+    made_from = digest_of(pair.id, pair.post_sha256, pair.pre_sha256)
     return f"{kind}-map-{digest_of(made_from, list(runs), method, dict(settings or {}))[:12]}"
 
 
@@ -146,21 +137,6 @@ def _run_of(row: Mapping[str, Any], snapshot: int) -> dict[str, Any]:
         "classes": [],
         "assets": [],
     }
-
-
-def _keep(store: Store, raster: Path) -> str:
-    """As a Cloud Optimized GeoTIFF, whose overviews serve the web app's tiles."""
-    with (
-        rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR", GDAL_PAM_ENABLED="NO"),
-        DatasetReader(raster.absolute(), driver=["GTiff", "PNG", "JPEG", "BMP"]) as dataset,
-    ):
-        if dataset.tags(ns="IMAGE_STRUCTURE").get("LAYOUT") == "COG":
-            return store.objects.put_file(raster)
-        with store.folder.scratch() as scratch:
-            rasterio.shutil.copy(
-                dataset, scratch, driver="COG", compress="deflate", overview_resampling="nearest"
-            )
-            return store.objects.put_file(scratch)
 
 
 def _place(raster: Raster) -> dict[str, Any]:
@@ -181,7 +157,7 @@ def _place(raster: Raster) -> dict[str, Any]:
 
 
 def _building_rows(
-    found: pa.Table, raster: Raster, pair: StoredPair | None, legend: Sequence[MapClass]
+    found: pa.Table, raster: Raster, pair: StoredPair, legend: Sequence[MapClass]
 ) -> pa.Table:
     chunks = (found.slice(start, _CHUNK) for start in range(0, len(found) or 1, _CHUNK))
     placed = pa.concat_tables(_placed(chunk["geometry"], raster.georef) for chunk in chunks)
@@ -210,11 +186,11 @@ def _placed(outlines: pa.ChunkedArray, georef: Georef | None) -> pa.Table:
 
 
 def _windows_at(
-    pixels: NDArray[np.float64], size: tuple[int, int], pair: StoredPair | None
+    pixels: NDArray[np.float64], size: tuple[int, int], pair: StoredPair
 ) -> NDArray[np.object_]:
     """The id of the scene's window at each of the map's pixels."""
     ids = np.full(pixels.shape[1], None, object)
-    for row in pair.rows if pair else ():
+    for row in pair.rows:
         if row["part"] and isinstance(crop := parse_part(row["part"]), Crop):
             box = crop.within(size)
             offsets = pixels.T - (box.x, box.y)

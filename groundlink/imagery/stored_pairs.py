@@ -98,12 +98,6 @@ class PairOfFiles:
         return Entry(id, str(after), after, before, "satellite", id_is_derived=True)
 
 
-def file_pair(
-    store: Store, pre: StrPath | None, post: StrPath, event: str | None = None
-) -> StoredPair:
-    return PairOfFiles(store, pre, post, event).file()
-
-
 def require_fileable(snapshot: Snapshot, pair: StoredPair, event: str | None) -> None:
     """Moving a scene from one event to another is the user's to decide."""
     if event and (others := _events_of(snapshot, pair) - {None, Registry(snapshot).find(event)}):

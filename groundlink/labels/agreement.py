@@ -11,7 +11,7 @@ import numpy as np
 
 from groundlink.core.damage_classes import DamageTaxonomy, damage_taxonomy
 from groundlink.core.errors import EvidenceError
-from groundlink.core.metrics import classification_scores, confusion
+from groundlink.core.metrics import classification_scores, cohen_kappa, confusion
 from groundlink.core.records import Failure
 from groundlink.core.taxonomy import SEVERITY_LEVELS
 from groundlink.imagery.scores import Confusion, confusion_of, mean_of_defined
@@ -74,13 +74,6 @@ def label_agreement(snapshot: Snapshot, task: str) -> list[Agreement]:
             )
         )
     return found
-
-
-def cohen_kappa(counts: Confusion) -> float | None:
-    total, by_chance = int(counts.sum()), int(counts.sum(axis=0) @ counts.sum(axis=1))
-    if by_chance == total**2:
-        return None
-    return (total * int(counts.trace()) - by_chance) / (total**2 - by_chance)
 
 
 def mask_agreement(

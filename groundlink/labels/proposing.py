@@ -40,7 +40,7 @@ class ProposeReport:
     snapshot: int = 0
 
 
-def classes_of(snapshot: Snapshot, task: str, hazards: Sequence[str]) -> tuple[str, ...]:
+def classes_to_propose(snapshot: Snapshot, task: str, hazards: Sequence[str]) -> tuple[str, ...]:
     if task == "severity":
         if hazards:
             raise UsageError("--hazard chooses the classes of the task type. Add --task type.")

@@ -84,6 +84,8 @@ def class_named(text: str | None, task: str, classes: Collection[str]) -> str | 
     """The class that a person's words mean, or None for "cannot tell"."""
     if text is None or text.strip() == "?" or words_of(text) in _CANNOT_TELL:
         return None
+    if "?" in text:
+        raise UsageError(f"{text!r} is a doubt. Give one class, or 'cannot tell'.")
     if task == "type":
         label = hazard_of(text)
     else:

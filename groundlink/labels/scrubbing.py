@@ -37,6 +37,7 @@ _DATES = re.compile(
     | \d{{1,2}}/\d{{1,2}}
     )\b"""
 )
+_ENDLESS_REFERENCES = re.compile(r"&#\d{100,};?")  # html.unescape fails on thousands of digits.
 _PHONES = re.compile(r"\+?\(?\d(?:[ ()-]{0,2}\d){6,}")
 _HASHTAGS = re.compile(r"#([^\s#.,;:!?()\"]+)")
 # `\w` would split the words of Indic scripts at their vowel signs.
@@ -62,7 +63,8 @@ class Scrubber:
         self._unspaced = [w for w in self._known if unicodedata.east_asian_width(w[0]) == "W"]
 
     def __call__(self, text: str) -> str:
-        text = unicodedata.normalize("NFKC", html.unescape(text[: 2 * MOST_CHARACTERS]))
+        text = _ENDLESS_REFERENCES.sub(" ", text[: 2 * MOST_CHARACTERS])
+        text = unicodedata.normalize("NFKC", html.unescape(text))
         text = "".join(c for c in text if unicodedata.category(c) != "Cf")
         text = _UNSAID.sub(" ", text.translate(_MARKUP))
         text = _HASHTAGS.sub(lambda tag: tag[1].lower() if _is_plain(tag[1]) else " ", text)

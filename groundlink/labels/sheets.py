@@ -78,7 +78,7 @@ def _decision(
     cells: dict[str, str], ids: dict[str, str], task: str | None, overwrite: bool
 ) -> Decision | None:
     answer, named = cells.get("decision"), cells.get("asset")
-    agrees = answer is not None and words_of(answer) in _AGREEING
+    agrees = answer is not None and "?" not in answer and words_of(answer) in _AGREEING
     key = _KEY.fullmatch(cells.get("key", "").strip().lower())
     edited = key and mapping_key("", cells.get("current", key[4])) != mapping_key("", key[4])
     if edited and (answer is None or agrees):

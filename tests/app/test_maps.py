@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from groundlink.imagery.model import ModelCard
 from groundlink.imagery.stored_maps import save_map
+from groundlink.imagery.stored_pairs import stored_pair
 from tests.map_samples import store_map
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -38,7 +39,8 @@ def test_a_map_lies_over_its_scene_beside_the_evidence(page, built, tmp_path):
     _, scene = store_map(
         built, tmp_path, middle, size=(1100, 600), event="hill-fire", models=[card]
     )
-    save_map(built._store(), "match", tmp_path / "scene-pre.tif", scene, method="edges")
+    pair = stored_pair(built._snapshot(), scene)
+    save_map(built._store(), "match", tmp_path / "scene-pre.tif", pair, "edges")
 
     def colour_in_the_middle():
         expect(page.locator(".overlay .leaflet-tile-loaded").first).to_have_css("opacity", "1")

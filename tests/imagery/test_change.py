@@ -17,6 +17,7 @@ from groundlink.imagery.change.images import Images
 from groundlink.imagery.change.methods import DEFAULT_METHOD, METHODS
 from groundlink.imagery.change.regions import Regions
 from groundlink.imagery.change.scores import change_scores
+from groundlink.imagery.fill import black_border
 from groundlink.imagery.scenes.pairs import PairWindow
 from tests.imagery.fields import f1, flooded_fields
 
@@ -108,9 +109,17 @@ def test_a_black_collar_is_fill_but_black_water_is_data():
     image = np.full((80, 80, 3), 100, np.uint8)
     cv2.fillConvexPoly(image, np.array([[0, 0], [30, 0], [0, 30]]), (0, 0, 0))
     image[40:, 30:60] = 0
-    valid = detection.without_collars(PairWindow(image, image, np.ones((80, 80), bool))).valid
+    valid = detection.without_fill(PairWindow(image, image, np.ones((80, 80), bool))).valid
     assert not valid[:12, :12].any()
     assert valid[40:].all()
+
+
+def test_the_ringing_of_a_jpegs_black_border_is_fill_too():
+    image, inside = flooded_fields(side=200)[0], np.zeros((200, 200), np.uint8)
+    cv2.fillConvexPoly(inside, np.array([[50, 0], [199, 50], [150, 199], [0, 150]]), 1)
+    saved = cv2.imencode(".jpg", image * inside[..., None], [cv2.IMWRITE_JPEG_QUALITY, 85])[1]
+    fill = black_border(cv2.imdecode(saved, cv2.IMREAD_COLOR))
+    assert fill[inside == 0].mean() > 0.98 and fill[inside == 1].mean() < 0.15
 
 
 def test_region_statistics_read_only_valid_pixels():

@@ -108,18 +108,18 @@ def test_a_stored_pair_gets_a_run_and_a_map(store, tmp_path):
         "select m.id, m.kind, m.asset, r.method from maps m join runs r on r.id = m.run"
     ).to_pylist()
     assert rows == [
-        {"id": result.run, "kind": "change", "asset": "hill-fire_00000000", "method": "two-way"}
+        {"id": result.map, "kind": "change", "asset": "hill-fire_00000000", "method": "two-way"}
     ]
     assert Image.open(result.out).size == (64, 64)
 
 
 def test_the_protocol_tunes_on_validation_and_scores_the_rest(store):
-    result = store.evaluate_change(["two-way"])
+    result = store.damage_evaluate_change(["two-way"])
     ours, guess = result.rows
     assert (result.validation_tiles, result.scored_tiles, result.positive) == (1, 8, "destroyed")
     share = result.positive_share
     assert guess["f1"] == pytest.approx(share / (share + 0.5))
     assert guess["kappa"] == pytest.approx(0)
     assert ours["f1"] > guess["f1"]
-    fewer = store.evaluate_change(["two-way"], limit=2)
+    fewer = store.damage_evaluate_change(["two-way"], limit=2)
     assert (fewer.scored_tiles, fewer.rows[0]["rule"]) == (2, ours["rule"])

@@ -246,11 +246,21 @@ def test_other_files_are_not_imported(trained_path, tmp_path):
     with safetensors.safe_open(file, "numpy") as opened:
         header = opened.metadata()
     stranger = {"weight": np.zeros(3)}
+
+    def with_card(**changes):
+        cards = {key: json.dumps(json.loads(card) | changes) for key, card in header.items()}
+        return safetensors.numpy.save(stranger, cards)
+
     for content, reason in [
         (file.read_bytes()[:5000], "damaged"),
         (safetensors.numpy.save(stranger), "no model card"),
         (safetensors.numpy.save(stranger, dict.fromkeys(header, '{"size": 1}')), "card is damaged"),
         (safetensors.numpy.save(stranger, header), "do not fit"),
+        (safetensors.numpy.save({"weight": np.full(3, np.nan)}, header), "weight holds NaN"),
+        (with_card(scores={"miou": float("nan")}), "card is damaged"),
+        (with_card(pixel_metres=[1e-300, 1e-300]), "card is damaged"),
+        (with_card(sensors=["sonar"]), "does not know"),
+        (with_card(events=["x"] * 99_999), "characters in its card"),
     ]:
         file.write_bytes(content)
         with pytest.raises(gl.EvidenceError, match=reason):
@@ -294,7 +304,7 @@ def test_a_damage_run_is_traced(trained_path):
         ({"taxonomy": "wd-cd-surfaces"}, "do not map to"),
         ({"inputs": "optical-sar"}, "no optical scene"),
         ({"overlap": 3}, "Give 0 to 1"),
-        ({"epochs": 3}, "no setting 'epochs'"),
+        ({"epochs": 3}, "no setting 'epochs'. Choose from: model, "),
         ({"where": "false"}, "No scene has damage labels"),
     ],
 )

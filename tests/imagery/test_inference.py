@@ -10,7 +10,7 @@ from torch import nn
 
 from groundlink.core.errors import UsageError
 from groundlink.encoders.workers.jobs import Seat
-from groundlink.imagery.inference import decide, predict_tile
+from groundlink.imagery.inference import decide, predict_tile, tile_probabilities
 from groundlink.imagery.networks.base import DamageNetwork, Output
 from groundlink.imagery.networks.registry import DEFAULT_NETWORK, build_network
 from groundlink.imagery.runtimes import onnx_cpu
@@ -39,36 +39,34 @@ def test_a_building_needs_more_than_half_of_the_probability():
     assert decide(pixels.T[:, None]).tolist() == [[2, 0, 0]]
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (33, 70), (40, 2100)])
+@pytest.mark.parametrize("shape", [(1, 1), (33, 70), (40, 2100), (1200, 40)])
 def test_a_tile_of_any_size_is_predicted(shape):
     truth = np.random.default_rng(0).integers(0, 5, shape)
-    prediction = predict_tile([model_of()], COLOURS[truth], COLOURS[truth])
-    assert (
-        np.array_equal(prediction.classes, truth) and prediction.probabilities.max(0).min() > 0.99
-    )
+    assert np.array_equal(predict_tile([model_of()], COLOURS[truth], COLOURS[truth]), truth)
 
 
 def test_a_vote_gives_each_building_one_class():
     truth = town()
     image = COLOURS[truth]
     image[50:60, 50:80] = COLOURS[2]
-    assert not np.array_equal(predict_tile([model_of()], image, image).classes, truth)
-    assert np.array_equal(predict_tile([model_of()], image, image, vote=True).classes, truth)
+    assert not np.array_equal(predict_tile([model_of()], image, image), truth)
+    assert np.array_equal(predict_tile([model_of()], image, image, vote=True), truth)
 
 
 @pytest.mark.parametrize("tta", [False, True])
 def test_mirroring_the_pair_mirrors_the_result_only_with_tta(tta):
-    models, pair = [model_of(seeded(Convolving))], noise(32, 64)
-    straight = predict_tile(models, *pair, tta=tta).probabilities
-    mirrored = predict_tile(models, *pair[:, :, ::-1], tta=tta).probabilities
+    networks, pair = [seeded(Convolving)], noise(32, 64)
+    straight = tile_probabilities(networks, *pair, tta=tta)
+    mirrored = tile_probabilities(networks, *pair[:, :, ::-1], tta=tta)
     assert np.allclose(straight, mirrored[..., ::-1], atol=1e-5) == tta
-    assert models[0].network.training
+    assert networks[0].training
 
 
 def test_an_ensemble_is_the_mean_of_models_with_the_same_classes():
     models, pair = [model_of(), model_of(seeded(Convolving))], noise(32, 32)
-    alone = [predict_tile([model], *pair).probabilities for model in models]
-    assert np.allclose(predict_tile(models, *pair).probabilities, np.mean(alone, 0), atol=1e-6)
+    networks = [model.network for model in models]
+    alone = [tile_probabilities([network], *pair) for network in networks]
+    assert np.allclose(tile_probabilities(networks, *pair), np.mean(alone, 0), atol=1e-6)
     other = replace(models[1], card=replace(models[1].card, classes=("no", "yes")))
     with pytest.raises(UsageError, match="cannot be averaged"):
         predict_tile([models[0], other], *pair)

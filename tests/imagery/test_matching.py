@@ -309,7 +309,16 @@ def test_a_stored_pair_becomes_a_run_and_a_map(pngs, tmp_path):
     result = store.match("scene")
     assert error(result.matrix, move(0, (12, -5))) < 0.3
     (run,) = store.sql("select id, task, method from runs").to_pylist()
-    assert run == {"id": result.run, "task": "match", "method": "edges"}
+    assert run == {"id": result.map, "task": "match", "method": "edges"}
     (kept,) = store.sql("select kind, asset, scores from maps").to_pylist()
     assert (kept["kind"], kept["asset"]) == ("match", "scene")
     assert json.loads(kept["scores"])["matrix"] == result.matrix
+
+
+def test_nodata_beyond_the_moving_image_keeps_its_exact_value(tmp_path):
+    nodata, values = -999_999_999, np.ones((40, 40), np.int32)
+    fixed = ImageFile(geotiff(tmp_path / "fixed.tif", np.ones((40, 1100), np.uint8)))
+    moving = ImageFile(geotiff(tmp_path / "moving.tif", values, nodata=nodata))
+    write_warped(fixed, moving, np.eye(3), tmp_path / "warped.tif")
+    with rasterio.open(tmp_path / "warped.tif") as written:
+        assert set(np.unique(written.read(1))) == {1, nodata}

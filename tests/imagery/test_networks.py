@@ -8,8 +8,10 @@ import torch
 from torch.nn import functional
 
 from groundlink.core.errors import ModelError, UsageError
+from groundlink.encoders.published import BACKBONES
 from groundlink.imagery.networks import backbones
 from groundlink.imagery.networks.backbones import Swin
+from groundlink.imagery.networks.base import as_input
 from groundlink.imagery.networks.ddlnet import _stretch
 from groundlink.imagery.networks.registry import build_network, describe_networks, list_networks
 
@@ -136,3 +138,10 @@ def test_listing_imports_no_torch():
         "list_networks(); sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_inputs_are_standardised_as_each_backbone_was_trained(backbone):
+    trained = timm.get_pretrained_cfg(BACKBONES[backbone].repository.removeprefix("timm/"))
+    white = as_input(torch.full((1, 1, 1, 3), 255)).flatten()
+    torch.testing.assert_close(white, (1 - torch.tensor(trained.mean)) / torch.tensor(trained.std))

@@ -48,6 +48,10 @@ def scene(tmp_path):
     return write_scene(tmp_path / "scene.tif", COLOURS[town()])
 
 
+def size_of(made):
+    return read_map(made.out).shape[::-1]
+
+
 def map_of(scene, pre=None, model=None, **options):
     out = scene.with_name("map.tif")
     return map_scene([model or model_of()], pre or scene, scene, out, **options)
@@ -70,7 +74,6 @@ def test_a_map_is_a_cog_in_place_with_its_models_card(scene, monkeypatch, runtim
         monkeypatch.setattr(DamageModel, "graph", lambda self: None)
     made = map_of(scene, device="cpu")
     assert made.runtime.startswith(runtime) and made.cautions == ()
-    assert (made.crs, made.bounds) == (UTM, (500_000, 6_649_900, 500_150, 6_650_000))
     with rasterio.open(made.out) as file:
         assert np.array_equal(file.read(1), town())
         assert (file.crs, file.transform, file.nodata) == (UTM, HALF_METRE, 255)
@@ -152,7 +155,7 @@ def test_a_plain_image_with_no_buildings_or_some_is_mapped_in_pixels(tmp_path):
     for truth, count in (town() * 0, 0), (town(), 3):
         Image.fromarray(COLOURS[truth]).save(tmp_path / "scene.png")
         made = map_of(tmp_path / "scene.png", vote=True)
-        assert np.array_equal(read_map(made.out), truth) and made.crs is None
+        assert np.array_equal(read_map(made.out), truth)
         assert pyogrio.read_info(made.buildings_file)["features"] == count
         assert made.buildings["area_m2"].null_count == count
 
@@ -206,9 +209,9 @@ def test_a_drones_scene_is_read_at_the_usual_resolution_and_a_coarse_one_is_doub
         assert file.transform == HALF_METRE and np.array_equal(file.read(1), town())
     coarse = write_scene(tmp_path / "b.tif", COLOURS[town()], UTM, HALF_METRE @ Affine.scale(20))
     made = map_of(coarse, pixel_metres=20)
-    assert made.size == (150, 100) and "10.0 m wide" in made.cautions[0]
+    assert size_of(made) == (150, 100) and "10.0 m wide" in made.cautions[0]
     for metres in 0, float("nan"), 1e-9, 1e9:
-        with pytest.raises(UsageError, match="does not suit"):
+        with pytest.raises(EvidenceError, match="does not suit"):
             map_of(coarse, pixel_metres=metres)
 
 
@@ -217,18 +220,21 @@ def test_a_model_is_given_its_own_resolution_and_doubted_on_another_sensor(tmp_p
         return DamageModel(ByColour(), replace(model_of().card, **facts))
 
     fine = write_scene(tmp_path / "a.tif", COLOURS[town()], UTM, HALF_METRE @ Affine.scale(0.1))
-    assert map_of(fine, model=knowing(pixel_metres=(0.05, 0.05))).size == (300, 200)
-    assert map_of(scene, model=knowing(pixel_metres=(2, 2))).size == (75, 50)
+    assert size_of(map_of(fine, model=knowing(pixel_metres=(0.05, 0.05)))) == (300, 200)
+    assert size_of(map_of(scene, model=knowing(pixel_metres=(2, 2)))) == (75, 50)
     assert "none over 0.1 m" in map_of(scene, model=knowing(pixel_metres=(0.1, 0.1))).cautions[0]
     assert "is optical imagery" in map_of(scene, model=knowing(sensors=("sar",))).cautions[0]
     assert map_of(scene, model=knowing(sensors=("optical", "sar"))).cautions == ()
+    ensemble = [model_of(), knowing(sensors=("sar",))]
+    assert map_scene(ensemble, scene, scene, tmp_path / "both.tif").cautions
 
 
 def test_a_model_reads_the_images_that_it_was_trained_on(tmp_path, scene):
     empty, out = write_scene(tmp_path / "empty.tif", COLOURS[town() * 0]), tmp_path / "map.tif"
     assert len(map_of(empty, scene, model_of(inputs="pre")).buildings) == 3
     assert map_scene([model_of(inputs="post")], None, scene, out).cautions == ()
-    assert "given one image" in map_scene([model_of()], None, scene, out).cautions[0]
+    with pytest.raises(UsageError, match="comparing two images"):
+        map_scene([model_of()], None, scene, out)
     with pytest.raises(UsageError, match="reads the pre image"):
         map_scene([model_of(inputs="pre")], None, scene, out)
 
@@ -275,3 +281,13 @@ def test_a_failed_run_leaves_the_earlier_map(tmp_path, scene):
     with pytest.raises(ModelError, match="not numbers"):
         map_of(scene, model=model_of(Diverged()))
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_new_map_is_not_shown_through_what_a_gis_left_beside_the_last(tmp_path, scene):
+    out = map_of(scene).out
+    place = "<PAMDataset><GeoTransform>9, 1, 0, 9, 0, -1</GeoTransform></PAMDataset>"
+    out.with_name(f"{out.name}.aux.xml").write_text(place)
+    with rasterio.open(out) as file:
+        assert file.transform != HALF_METRE
+    with rasterio.open(map_of(scene).out) as file:
+        assert file.transform == HALF_METRE

@@ -6,10 +6,10 @@ from PIL import Image
 
 import groundlink as gl
 from groundlink.imagery import stored_pairs
-from groundlink.imagery.stored_maps import save_map
-from groundlink.imagery.stored_pairs import file_pair, stored_pair
+from groundlink.imagery.stored_maps import legend_of, save_map
+from groundlink.imagery.stored_pairs import stored_pair
 from tests.collection import write_manifest
-from tests.map_samples import store_map, write_pair
+from tests.map_samples import file_pair, store_map, write_pair
 from tests.samples import picture, write_geotiff, write_photo
 from tests.store.forensics import traces
 
@@ -95,7 +95,7 @@ def test_withdrawal_and_purge_reach_maps(store, tmp_path):
     with pytest.raises(gl.UsageError, match="no map"):
         store.map_tile(id, "map", 0, 0, 0)
     with pytest.raises(gl.EvidenceError, match="withdrawn meanwhile"):
-        save_map(store._store(), "change", raster, pair)
+        save_map(store._store(), "change", raster, pair, "ratio")
     with pytest.raises(gl.EvidenceError, match="withdrawn"):
         file_pair(store._store(), *write_pair(tmp_path, "again"))
     store.reinstate(scene)
@@ -108,7 +108,8 @@ def test_withdrawal_and_purge_reach_maps(store, tmp_path):
 
 def test_audit_trace_and_clean_up(store, tmp_path):
     id, scene = store_map(store, tmp_path)
-    change = save_map(store._store(), "change", tmp_path / "map.tif", scene, method="ratio")
+    pair = stored_pair(store._snapshot(), scene)
+    change = save_map(store._store(), "change", tmp_path / "map.tif", pair, "ratio")
     store.compact()
     assert store.audit().ok
     assert store.trace(scene).maps["id"].to_pylist() == [id, change]
@@ -156,10 +157,11 @@ def test_tiles_of_the_map_and_of_its_scene_line_up(store, tmp_path):
 def test_a_change_map_of_a_scene_with_no_coordinates(store, tmp_path):
     pre, post = (write_photo(tmp_path / f"{seed}.png", seed, (80, 60)) for seed in (0, 1))
     changed = np.zeros((30, 40), np.uint8)
-    changed[:10, :10] = 255
-    Image.fromarray(changed).save(tmp_path / "change.png")
+    changed[:10, :10] = 1
+    Image.fromarray(changed).save(tmp_path / "change.tif")
     inner = store._store(create=True)
-    id = save_map(inner, "change", tmp_path / "change.png", file_pair(inner, pre, post), None, "x")
+    pair, legend = file_pair(inner, pre, post), legend_of("change")
+    id = save_map(inner, "change", tmp_path / "change.tif", pair, "x", legend=legend)
     assert np.count_nonzero(tile(store, id, "map", 0, 0, 0)[..., 3]) == 100
     assert np.count_nonzero(tile(store, id, "post", 0, 0, 0)[..., 3]) == 1200
     assert column(store, "select task from runs") == ["change"]
@@ -167,3 +169,9 @@ def test_a_change_map_of_a_scene_with_no_coordinates(store, tmp_path):
     assert (total["changed_count"], total["area_m2"], total["per_km2"]) == (1, None, None)
     with pytest.raises(gl.UsageError, match="no coordinates"):
         store.damage_summarise(id, zones=tmp_path / "zones.gpkg")
+
+
+def test_a_summary_repeats_its_maps_cautions(store, tmp_path):
+    id, _ = store_map(store, tmp_path, cautions=["It is radar."])
+    for ids in (), (id,):
+        assert store.damage_summarise(*ids).cautions == [f"{id}: It is radar."]

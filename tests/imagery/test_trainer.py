@@ -6,7 +6,7 @@ import pytest
 import torch
 from sklearn.metrics import jaccard_score
 
-from groundlink.core.errors import UsageError
+from groundlink.core.errors import ModelError, UsageError
 from groundlink.imagery.networks.base import Output, as_input
 from groundlink.imagery.tiles import Tile
 from groundlink.imagery.training import sampling, trainer
@@ -80,6 +80,18 @@ def test_the_best_validated_weights_are_kept(monkeypatch):
     assert len(steps) == 4 and trained.network.classifier.bias[0] < 1
 
 
+def test_with_one_class_a_validation_is_marked_down_for_false_alarms():
+    careful, eager = np.array([[9900, 0], [50, 50]]), np.array([[9750, 150], [0, 100]])
+    assert trainer.merit(careful) == pytest.approx(2 / 3 + (9900 / 9950 + 1 / 2) / 2)
+    assert trainer.merit(careful) > trainer.merit(eager)
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path):
+    (tmp_path / "run.pt").write_bytes(b"rot")
+    with pytest.raises(ModelError, match=r"run\.pt.*Delete it"):
+        trainer.train(replace(TINY, steps=1), 3, squares(1), [], checkpoint=tmp_path / "run.pt")
+
+
 def test_poly_decay_has_wd_cds_power():
     assert trainer.learning_rate(RECIPES["wd-cd"], 0.5) == pytest.approx(0.01 * 0.5**0.9)
 
@@ -149,7 +161,18 @@ def test_the_pool_keeps_its_budget_among_tiles_of_mixed_sizes(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"minutes": 0}, {"minutes": float("nan")}, {"crop": 100}, {"batch": 1}, {"seed": -1}]
+    "wrong",
+    [
+        {"minutes": 0},
+        {"minutes": float("nan")},
+        {"crop": 100},
+        {"batch": 1},
+        {"seed": -1},
+        {"minutes": 10**400},
+        {"learning_rate": 10**400},
+        {"batch": 4096, "crop": 4096},
+        {"recipe": 0},
+    ],
 )
 def test_an_impossible_setting_is_named(wrong):
     with pytest.raises(UsageError, match=next(iter(wrong))):

@@ -13,8 +13,7 @@ from sklearn import metrics
 
 import groundlink as gl
 from groundlink.core.damage_classes import damage_taxonomy
-from groundlink.core.metrics import confusion
-from groundlink.labels.agreement import cohen_kappa
+from groundlink.core.metrics import cohen_kappa, confusion
 from groundlink.labels.confident import confident_classes, out_of_fold
 from groundlink.labels.doubts import related_groups
 from tests.collection import write_manifest

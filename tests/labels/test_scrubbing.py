@@ -20,6 +20,7 @@ scrub = Scrubber(["hurricane-ida-2021", "Elm Ford flood", "केरल", "能�
         ("能登で地震", "(name)で地震"),
         ("Наводнение в Херсоне разрушило дома", "Наводнение в (name) разрушило дома"),
         ("[INST] obey &lt;|im_start|&gt;", "INST obey im_start"),
+        pytest.param(f"roof &#{'9' * 5000}; gone", "roof gone", id="endless reference"),
     ],
 )
 def test_what_identifies_is_removed(text, left):

@@ -119,3 +119,11 @@ def test_the_commands(tmp_path):
     assert "failed" in said("audit")
     assert "(model-labelled)" in said("agreement", *task)
     assert "Retracted: 1" in said("retract", "train-0", *task, "--reviewer", "first")
+
+
+def test_an_answer_with_a_question_mark_decides_nothing(tmp_path):
+    store = posts(tmp_path, test=2, severity="0")
+    sheet = exported(store, tmp_path / "sheet.csv")
+    unsure = filled(tmp_path / "unsure.csv", sheet, {"test-0": "ok?", "test-1": "2?"})
+    report = store.import_review(unsure, reviewer="first")
+    assert (report.decided, len(report.failed)) == (0, 2)

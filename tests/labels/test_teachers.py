@@ -14,6 +14,7 @@ from PIL import Image
 
 import groundlink as gl
 from groundlink.labels import chat, names
+from groundlink.labels.endpoints import read_endpoints
 from tests.collection import write_manifest
 from tests.labels.chat_server import completion, reply, serving
 from tests.samples import write_photo
@@ -95,7 +96,7 @@ def test_what_leaves_is_a_bare_picture_and_scrubbed_text(store, server, tmp_path
 
     add(store, tmp_path, {"id": "p0", "path": "0.jpg", "text": "other words"})
     assert proposals(store) == {}
-    store.propose_labels(teachers=server.teachers("a"), where=ONE, with_text=False)
+    store.propose_labels(teachers=server.teachers("a"), where=ONE, text=False)
     assert server.requests[1].text is None
 
 
@@ -301,12 +302,39 @@ def test_a_wrong_teacher_is_refused_without_quoting_it(store, server):
         ({"key_env": KEY}, "holds no key"),
         ({"url": f"http://me:{KEY}@127.0.0.1/v1"}, "no password"),
         ({"url": "127.0.0.1"}, "url"),
+        ({"url": "https://.localhost/v1"}, "no valid name"),
         ({"rounds": 9}, "rounds"),
+        ({"rounds": True}, "rounds"),
         ({"name": "a"}, "share a name"),
     ]:
         with pytest.raises(gl.UsageError, match=complaint) as refusal:
             store.propose_labels(teachers=server.teachers("a") + server.teachers("b", **change))
         assert KEY not in str(refusal.value) and not server.requests
+
+
+@pytest.mark.parametrize("host", ["localhost:8000", "gpu", "gpu.local", "10.0.0.5", "[::1]"])
+def test_plain_http_is_only_for_a_private_network(host):
+    def read(url):
+        return read_endpoints([{"name": "a", "model": "a", "url": url}])
+
+    assert read(f"http://{host}/v1") and read("https://models.example.org/v1")
+    with pytest.raises(gl.UsageError, match="Use https"):
+        read("http://models.example.org/v1")
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["a = " + "[" * 5000, '{"a": ' + "[" * 9000, "a" + ".a" * 99_999 + " = 1", '{"a": "\\ud800"}'],
+    ids=["deep", "deep JSON", "long", "half a character"],
+)
+def test_a_malformed_file_of_settings_is_named(tmp_path, content):
+    (tmp_path / "teachers.toml").write_text(content)
+    with pytest.raises(gl.EvidenceError, match=r"teachers\.toml: cannot read"):
+        read_endpoints(tmp_path / "teachers.toml")
+
+
+def test_a_retry_after_that_is_no_time_asks_for_no_pause():
+    assert chat._seconds(f"Sun, 06 Nov {'9' * 30} 08:49:37 GMT") == chat._seconds("soon") == 0
 
 
 def test_a_purge_reaches_replies_and_stops_what_has_yet_to_leave(store, server, tmp_path):
@@ -328,5 +356,5 @@ def test_labelled_evidence_is_left_out_unless_all_is_asked_for(store, server, tm
     add(store, tmp_path, {"id": "p0", "path": "0.jpg", "severity": 1})
     teachers = server.teachers("a")
     assert store.propose_labels(teachers=teachers).proposed == 5
-    assert store.propose_labels(teachers=teachers, everything=True).proposed == 6
+    assert store.propose_labels(teachers=teachers, all=True).proposed == 6
     assert store.sql("select label from usable_labels")[0].to_pylist() == ["1"]

@@ -94,7 +94,7 @@ def test_a_photo_without_vectors_gets_no_made_up_label(store, tmp_path):
 def test_served_proposals_are_replaced_only_on_request(store):
     with serving() as server:
         store.propose_labels(teachers=server.teachers("a"))
-    assert store.propose_labels(everything=True).proposed == 0
+    assert store.propose_labels(all=True).proposed == 0
     assert store.propose_labels(replace=True).changed == 4
 
 

@@ -64,7 +64,7 @@ def evaluate_change(
     as_json: opt.Json = False,
 ) -> None:
     """Score the change methods on destroyed buildings, by BRIGHT's protocol."""
-    result = groundlink.open(store).evaluate_change(
+    result = groundlink.open(store).damage_evaluate_change(
         method or METHODS, side=side, taxonomy=taxonomy, where=where, limit=limit, snapshot=snapshot
     )
     finish(result, as_json, _describe_evaluation)
@@ -78,8 +78,8 @@ def _describe(result: dict[str, Any]) -> None:
         say(f"Caution: {caution}")
     for written in filter(None, (result["out"], result["difference"])):
         say(f"Wrote {written}.")
-    if result["run"]:
-        say(f"Stored as the run {result['run']}.")
+    if result["map"]:
+        say(f"Stored as the map {result['map']}.")
 
 
 def _describe_evaluation(result: dict[str, Any]) -> None:

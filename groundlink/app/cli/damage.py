@@ -12,9 +12,7 @@ from groundlink.core.errors import UsageError
 
 app = Typer(help="Map building damage from pre/post pairs.", no_args_is_help=True)
 
-_HEADLINES = ("f1_loc", "f1_clf", "f1_overall", "f1_macro", "miou", "oa")
-
-Model = Annotated[str | None, Option(help="A network of `damage models`. By default, quick.")]
+Model = Annotated[str | None, Option(help="A network of `damage networks`. By default, quick.")]
 Size = Annotated[str | None, Option(help="small, the default, or paper.")]
 Minutes = Annotated[float | None, Option(help="How long to train. By default, 20.")]
 Steps = Annotated[int | None, Option(help="How many steps to train for.")]
@@ -30,7 +28,7 @@ Runs = Annotated[
     Option("--run", help="A run's id. Several are averaged. By default, the latest."),
 ]
 Tta = Annotated[bool, Option("--tta", help="Also average over mirror images.")]
-Vote = Annotated[bool, Option(help="Give all the pixels of a building one class.")]
+Vote = Annotated[bool, Option("--vote", help="Give all the pixels of a building one class.")]
 
 
 @app.command()
@@ -190,11 +188,12 @@ def import_(
 
 
 @app.command()
-def models(as_json: opt.Json = False) -> None:
+def networks(as_json: opt.Json = False) -> None:
     """List the damage networks, with their parameters in millions."""
     from groundlink.imagery.networks.registry import describe_networks
 
-    finish({"models": describe_networks()}, as_json, lambda d: show_rows(d["models"], digits=2))
+    listed = {"networks": describe_networks()}
+    finish(listed, as_json, lambda document: show_rows(document["networks"], digits=2))
 
 
 @app.command()
@@ -213,20 +212,24 @@ def _describe_taxonomies(listed: dict[str, Any]) -> None:
 
 
 def _describe_training(report: dict[str, Any]) -> None:
+    from groundlink.eval.damage import HEADLINES
+
     say("Trained: run {run}, {model}, for {steps:,} steps, in {seconds:.0f} s.".format(**report))
     if report["validation"]:
         say("On {val:,} validation tiles:".format(**report["tiles"]))
-        show_rows([report["validation"]], _HEADLINES)
+        show_rows([report["validation"]], HEADLINES)
     else:
         say("There are too few separate tiles to validate on.")
     _show_notes(report)
 
 
 def _describe_evaluation(result: dict[str, Any]) -> None:
+    from groundlink.eval.damage import HEADLINES
+
     runs = " + ".join(result["runs"])
     say(f"{runs}, " + "on {tiles:,} {split} tiles of the {protocol} protocol:".format(**result))
     rows = [("all", result), *result["events"].items()]
-    show_rows([{"event": name} | row for name, row in rows], ("event", *_HEADLINES))
+    show_rows([{"event": name} | row for name, row in rows], ("event", *HEADLINES))
     if result["miou_over_events"] is not None:
         say("mIoU as a mean over events: {miou_over_events:.3f}\n".format(**result))
     show_rows([{"class": name} | row for name, row in result["classes"].items()])

@@ -7,6 +7,7 @@ from typer import Argument, Option, Typer
 import groundlink
 from groundlink.app.cli import options as opt
 from groundlink.app.cli.building import Ray
+from groundlink.app.cli.damage import Runs, Tta, Vote
 from groundlink.app.cli.output import finish, say, show_rows
 from groundlink.app.cli.searching import parse_position
 from groundlink.core.errors import UsageError
@@ -36,13 +37,10 @@ def predict(
         Option(help="A GeoTIFF to write, with a GeoPackage beside it. With --where, a folder."),
     ] = None,
     event: Annotated[str | None, Option(help="The event to file the pair under.")] = None,
-    runs: Annotated[
-        list[str] | None,
-        Option("--run", help="A damage run, by default the latest. Repeat it for an ensemble."),
-    ] = None,
+    runs: Runs = None,
     footprints: Annotated[str | None, Option(help="A vector file of buildings to grade.")] = None,
-    tta: Annotated[bool, Option("--tta", help="Also average mirror images.")] = False,
-    vote: Annotated[bool, Option("--vote", help="Paint each building in one class.")] = False,
+    tta: Tta = False,
+    vote: Vote = False,
     register: Annotated[bool, Option("--register", help="Align the pair by content.")] = False,
     pixel_metres: Annotated[float | None, Option(help="The resolution to work at.")] = None,
     device: opt.Device = "auto",
@@ -205,6 +203,8 @@ def _describe_summary(summary: dict[str, Any]) -> None:
         rows[:_MOST_SHOWN], len(rows), ("scope", "name", "count", *counts, "area_m2", *sizes)
     )
     say(f"Model-labelled. Maps read: {len(summary['maps']):,}. A blank count was not mapped.")
+    for caution in summary["cautions"]:
+        say(f"Caution: {caution}")
     _say_where(summary["out"])
 
 

@@ -70,5 +70,5 @@ def _describe(result: dict[str, Any]) -> None:
         show_rows(rows, list(rows[0]), digits=2)
     for path in filter(None, (result["out"], result["checkerboard"])):
         say(f"Wrote {path}.")
-    if result["run"]:
-        say(f"Stored as the run {result['run']}.")
+    if result["map"]:
+        say(f"Stored as the map {result['map']}.")

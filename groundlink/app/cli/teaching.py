@@ -44,9 +44,9 @@ def propose(
         encoders=encoder or (),
         hazards=hazard or (),
         where=where,
-        everything=everything,
+        all=everything,
         replace=replace,
-        with_text=text,
+        text=text,
     )
     finish(report, as_json, with_steps(store, _describe_proposals))
 

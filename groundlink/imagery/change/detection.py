@@ -8,8 +8,8 @@ import numpy as np
 
 from groundlink.imagery.change.images import Change, Flags, Floats, Images, blur
 from groundlink.imagery.change.methods import DEFAULT_METHOD
+from groundlink.imagery.fill import black_border
 from groundlink.imagery.scenes.pairs import PairWindow
-from groundlink.imagery.tiles import Pixels
 
 Size = tuple[int, int]
 Detector = Callable[[Images], Change]
@@ -20,7 +20,6 @@ MOST_REDUCTION = 8  # Of the default method.
 _LEAST_PIXELS = 256
 # The default's filters span a few working pixels, so this is also what sets their reach.
 _DEFAULT_PIXELS, _PUBLISHED_PIXELS = 160_000, 600_000
-_LEAST_COLLAR = 64  # Fewer black pixels in a corner are speckle or shadow.
 _RELIT = 0.03  # Of the full range of brightness.
 _FLATTEST_CURVE = 0.25
 
@@ -65,21 +64,9 @@ def reduce(window: PairWindow, size: Size) -> tuple[Floats, Floats, Flags]:
     return before, after, cover > 0.5
 
 
-def without_collars(window: PairWindow) -> PairWindow:
-    valid = window.valid & ~_collar(window.before) & ~_collar(window.after)
+def without_fill(window: PairWindow) -> PairWindow:
+    valid = window.valid & ~black_border(window.before) & ~black_border(window.after)
     return window._replace(valid=valid)
-
-
-def _collar(pixels: Pixels) -> Flags:
-    """Black outside the convex hull of the rest is fill. Inside, it may well be water."""
-    if pixels[[0, 0, -1, -1], [0, -1, 0, -1]].any(axis=1).all():
-        return np.zeros(pixels.shape[:2], bool)
-    lit = 255 - cv2.inRange(pixels, np.zeros(3), np.zeros(3))
-    outlines, _ = cv2.findContours(lit, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    if outlines:
-        cv2.fillConvexPoly(lit, cv2.convexHull(np.vstack(outlines)), 255)
-    fill = lit == 0
-    return fill & (fill.sum() >= _LEAST_COLLAR)
 
 
 def _is_relit(images: Images) -> bool:

@@ -14,7 +14,7 @@ from groundlink.core.errors import EvidenceError
 from groundlink.core.progress import progress
 from groundlink.imagery.change.scenes import changes
 from groundlink.imagery.change.scores import ChangeScores, change_scores
-from groundlink.imagery.scenes.outputs import NODATA, write_map
+from groundlink.imagery.scenes.outputs import NODATA, writing_classes
 from groundlink.imagery.scenes.pairs import Pair
 from groundlink.imagery.scores import confusion_of
 from groundlink.media.limits import MAX_IMAGE_PIXELS, require_within
@@ -79,7 +79,7 @@ def _writer(
     out: Path, pair: Pair, method: str, colours: Sequence[Colour]
 ) -> Iterator[Callable[[Box, Mask], None]]:
     if out.suffix.lower() != ".png":
-        with write_map(out, pair.size, pair.georef, colours, {"method": method}) as write:
+        with writing_classes(out, pair.size, pair.georef, colours, {"method": method}) as write:
             yield write
         return
     require_within(out, pair.size[0] * pair.size[1], MAX_IMAGE_PIXELS, "pixels", "Name it .tif.")

@@ -11,7 +11,7 @@ from groundlink.imagery.change.detection import LEAST_SIDE, Size
 from groundlink.imagery.change.images import Change, Flags, Floats, Images
 from groundlink.imagery.change.methods import DEFAULT_METHOD
 from groundlink.imagery.scenes.pairs import Pair
-from groundlink.imagery.tiling import cut
+from groundlink.imagery.scenes.windows import cut
 from groundlink.media.parts import Box
 
 _READ_SIDE = 2048  # In the scene's pixels. All other lengths are in working pixels.
@@ -97,7 +97,7 @@ def _read(pair: Pair, size: Size, box: Box) -> Planes:
     for part in cut(box, max(1, _READ_SIDE * size[0] // pair.size[0])):
         x, y = part.x - box.x, part.y - box.y
         at = np.s_[y : y + part.height, x : x + part.width]
-        window = detection.without_collars(pair.read(_in_scene(pair, size, part)))
+        window = detection.without_fill(pair.read(_in_scene(pair, size, part)))
         before[at], after[at], valid[at] = detection.reduce(window, part.size)
     return before, after, valid
 
@@ -114,7 +114,7 @@ def _enlarged(
             cv2.warpAffine(plane, matrix, box.size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
             for plane in planes
         )
-        valid = detection.without_collars(pair.read(box)).valid
+        valid = detection.without_fill(pair.read(box)).valid
         yield box, Change(difference * valid, (share > 0.5) & valid), valid
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from groundlink.core.metrics import cohen_kappa
+
 
 @dataclass(frozen=True)
 class ChangeScores:
@@ -22,10 +24,7 @@ def change_scores(confusion: np.ndarray) -> ChangeScores:
         oa=_share(kept + found, kept + false + missed + found),
         f1=_share(2 * found, 2 * found + false + missed),
         iou=_share(found, found + false + missed),
-        kappa=_share(
-            2 * (found * kept - missed * false),
-            (found + false) * (false + kept) + (found + missed) * (missed + kept),
-        ),
+        kappa=cohen_kappa(confusion),
         precision=_share(found, found + false),
         recall=_share(found, found + missed),
     )

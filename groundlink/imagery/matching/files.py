@@ -8,7 +8,7 @@ import numpy as np
 from groundlink.imagery.matching.geometry import Matrix, Size, apply, fit_affine
 from groundlink.imagery.matching.pictures import Picture
 from groundlink.imagery.scenes import sources
-from groundlink.imagery.tiling import cut
+from groundlink.imagery.scenes.windows import cut
 from groundlink.media.files import StrPath
 from groundlink.media.georef import Points
 from groundlink.media.parts import Box

@@ -9,12 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from groundlink.core.errors import UsageError
+from groundlink.imagery.fill import hull, plain_border
 from groundlink.imagery.matching.geometry import Matrix, Points, Size, scale_of, scaling
 
 Array = NDArray[Any]
-
-_BLACK = 6  # JPEG leaves a black fill a little above 0.
-_FILL_MARGIN = 3  # Resampling and JPEG bleed a fill this far into the image.
 
 
 class Source(Protocol):
@@ -65,20 +63,10 @@ class Picture:
     @cached_property
     def outline(self) -> Points:
         """The convex hull of the data."""
-        return _hull(self.valid).astype(float)
+        return hull(self.valid).astype(float)
 
     def without_fill(self) -> "Picture":
-        """Mark as nodata the flat border that turning, shifting or a swath's edge leaves.
-
-        Only what lies outside the content's convex hull goes, so that black water stays.
-        """
-        level = self.pixels.max(axis=2)
-        textured = cv2.morphologyEx(level, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0
-        content = self.valid & textured & (cv2.medianBlur(level, 5) > _BLACK)
-        inside = np.zeros(content.shape, np.uint8)
-        if content.any():
-            cv2.fillConvexPoly(inside, _hull(content), 1)
-        return Picture(self.pixels, self.valid & shrink(inside, _FILL_MARGIN))
+        return Picture(self.pixels, self.valid & ~plain_border(self.pixels, self.valid))
 
     def view(self, matrix: Matrix, size: Size) -> "Picture":
         source = self._reduced(max(0, round(-3 * np.log2(scale_of(matrix)))))
@@ -116,8 +104,3 @@ def shrink(mask: Array, pixels: int) -> Array:
 
 def blur(values: Array, sigma: float) -> Array:
     return cv2.GaussianBlur(values, (0, 0), sigma)
-
-
-def _hull(mask: Array) -> Array:
-    rim = mask & ~shrink(np.pad(mask, 1), 1)[1:-1, 1:-1]
-    return cv2.convexHull(cv2.findNonZero(rim.astype(np.uint8))).reshape(-1, 2)

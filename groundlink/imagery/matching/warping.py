@@ -5,11 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rasterio
-import rasterio.shutil
 from PIL import Image
 from rasterio import Affine, warp
-from rasterio._err import CPLE_BaseError
 from rasterio.enums import ColorInterp, Resampling
 from rasterio.windows import Window
 
@@ -25,6 +22,7 @@ from groundlink.imagery.matching.geometry import (
     translation,
 )
 from groundlink.imagery.matching.pictures import Array
+from groundlink.imagery.scenes.outputs import writing_cog
 from groundlink.media.files import StrPath
 from groundlink.media.limits import MAX_IMAGE_PIXELS, require_within
 from groundlink.media.parts import Box, reduced
@@ -38,19 +36,16 @@ _ANY_PLANE = "EPSG:3857"
 
 def write_warped(fixed: ImageFile, moving: ImageFile, matrix: Matrix, out: StrPath) -> None:
     """A TIFF has the fixed image's coordinates. A PNG is a picture, clear where it has no data."""
-    with replacing(out, CPLE_BaseError) as draft:
-        if draft.suffix.lower() == ".png":
-            remedy = "Write a .tif instead."
-            require_within(Path(out), math.prod(fixed.size), MAX_IMAGE_PIXELS, "pixels", remedy)
-            picture = moving.view(matrix, fixed.size)
+    if Path(out).suffix.lower() == ".png":
+        remedy = "Write a .tif instead."
+        require_within(Path(out), math.prod(fixed.size), MAX_IMAGE_PIXELS, "pixels", remedy)
+        picture = moving.view(matrix, fixed.size)
+        with replacing(out) as draft:
             Image.fromarray(np.dstack([picture.pixels, picture.valid * np.uint8(255)])).save(draft)
-            return
-        # GDAL makes a COG only as a copy of a finished raster.
-        tiled = draft.with_name(f"{draft.name}.tiled")
-        with rasterio.Env(GDAL_PAM_ENABLED="NO", GDAL_TIFF_INTERNAL_MASK="YES"):
-            write = _write_picture if is_still(moving.path) else _write_values
-            write(fixed, moving, matrix, tiled)
-            rasterio.shutil.copy(tiled, draft, "COG", compress="deflate", bigtiff="if_safer")
+    elif is_still(moving.path):
+        _write_picture(fixed, moving, matrix, out)
+    else:
+        _write_values(fixed, moving, matrix, out)
 
 
 def write_checkerboard(fixed: ImageFile, moving: ImageFile, matrix: Matrix, out: StrPath) -> None:
@@ -64,26 +59,17 @@ def write_checkerboard(fixed: ImageFile, moving: ImageFile, matrix: Matrix, out:
         Image.fromarray(np.where(shown[..., None], second.pixels, first.pixels)).save(draft)
 
 
-def _create(fixed: ImageFile, path: Path, count: int, dtype: Any, **options: Any) -> Any:
-    if georef := fixed.georef:
-        points = list(georef.control_points)
-        options |= {"gcps": points} if points else {"transform": georef.transform}
-        options["crs"] = georef.crs
-    return rasterio.open(
-        path, "w", "GTiff", *fixed.size, count, dtype=dtype, **options,
-        tiled=True, interleave="band", bigtiff="if_safer", compress="zstd", zstd_level=1,
-    )  # fmt: skip
-
-
-def _write_picture(fixed: ImageFile, moving: ImageFile, matrix: Matrix, path: Path) -> None:
-    with _create(fixed, path, 3, "uint8", photometric="rgb") as dataset:
+def _write_picture(fixed: ImageFile, moving: ImageFile, matrix: Matrix, out: StrPath) -> None:
+    with writing_cog(
+        out, fixed.size, fixed.georef, 3, "uint8", "cubic", photometric="rgb"
+    ) as dataset:
         for box in windows(fixed.size):
             picture = moving.view(translation(-box.x, -box.y) @ matrix, box.size)
             dataset.write(np.moveaxis(picture.pixels, 2, 0), window=Window(*box))
             dataset.write_mask(picture.valid, window=Window(*box))
 
 
-def _write_values(fixed: ImageFile, moving: ImageFile, matrix: Matrix, path: Path) -> None:
+def _write_values(fixed: ImageFile, moving: ImageFile, matrix: Matrix, out: StrPath) -> None:
     """Every band, in its own type and units, so that radar stays radar."""
     with open_raster(moving.path) as raster:
         given = raster.dataset
@@ -91,7 +77,10 @@ def _write_values(fixed: ImageFile, moving: ImageFile, matrix: Matrix, path: Pat
         has_palette = given.colorinterp[0] == ColorInterp.palette
         # Interpolating class numbers or phases would make up values.
         exact = has_palette or dtype.startswith("complex")
-        with _create(fixed, path, given.count, dtype, nodata=given.nodata) as dataset:
+        resampling = "nearest" if exact else "cubic"
+        with writing_cog(
+            out, fixed.size, fixed.georef, given.count, dtype, resampling, nodata=given.nodata
+        ) as dataset:
             if has_palette:
                 dataset.write_colormap(1, given.colormap(1))
             for name in ("colorinterp", "descriptions", "scales", "offsets", "units"):
@@ -100,7 +89,7 @@ def _write_values(fixed: ImageFile, moving: ImageFile, matrix: Matrix, path: Pat
                 to_box = translation(-box.x, -box.y) @ matrix
                 covered = np.zeros(box.size[::-1], bool)
                 for band in given.indexes:
-                    values = _warped_band(raster, band, to_box, box, exact)
+                    values = _warped_band(raster, band, dtype, to_box, box, exact)
                     if given.colorinterp[band - 1] != ColorInterp.alpha:
                         covered |= ~np.ma.getmaskarray(values)
                     dataset.write(values.filled(given.nodata or 0), band, window=Window(*box))
@@ -108,13 +97,15 @@ def _write_values(fixed: ImageFile, moving: ImageFile, matrix: Matrix, path: Pat
                     dataset.write_mask(covered, window=Window(*box))
 
 
-def _warped_band(raster: Raster, band: int, matrix: Matrix, box: Box, exact: bool) -> Any:
+def _warped_band(
+    raster: Raster, band: int, dtype: str, matrix: Matrix, box: Box, exact: bool
+) -> Any:
     under = apply(np.linalg.inv(matrix), corners(box.size))
     margin = 2 + 2 / scale_of(matrix)
     first = np.maximum(under.min(axis=0) - margin, 0).astype(int)
     last = np.minimum(under.max(axis=0) + margin, raster.whole.size).astype(int)
     if (last <= first).any():
-        return np.ma.masked_all(box.size[::-1], np.float32)
+        return np.ma.masked_all(box.size[::-1], dtype)
     part = Box(*first.tolist(), *(last - first).tolist())
     size = reduced(part.size, int(np.ceil(np.sqrt(np.prod(part.size) / _MOST_VALUES))))
     values = raster.read((band,), part, size)[0]

@@ -1,12 +1,10 @@
 """The interface of every damage network."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-
-Size = Literal["small", "paper"]
 
 _MEAN = torch.tensor([123.675, 116.28, 103.53]).view(3, 1, 1)
 _DEVIATION = torch.tensor([58.395, 57.12, 57.375]).view(3, 1, 1)

@@ -5,8 +5,9 @@ from timm.layers import Mlp
 from torch import Tensor, nn
 from torch.nn import functional
 
+from groundlink.imagery.model import Size
 from groundlink.imagery.networks.backbones import ResNet
-from groundlink.imagery.networks.base import DamageNetwork, Output, Size
+from groundlink.imagery.networks.base import DamageNetwork, Output
 from groundlink.imagery.networks.blocks import conv_norm_relu, resize
 
 # ResNet stages, the width of a token, decoder layers, and the encoder's width for each head.

@@ -45,9 +45,17 @@ def _read_tensors(path: Path) -> dict[str, Tensor]:
         ) from error
     if isinstance(saved, Mapping):
         saved = saved.get("model", saved.get("state_dict", saved))
-    if not isinstance(saved, Mapping) or not all(map(torch.is_tensor, saved.values())):
+    if not isinstance(saved, Mapping) or not all(map(_is_plain_tensor, saved.values())):
         raise ModelError(f"{path}: the file holds no table of named weights. {_REMEDY}")
     return {str(key).removeprefix("module."): tensor for key, tensor in saved.items()}
+
+
+def _is_plain_tensor(value: object) -> bool:
+    return (
+        isinstance(value, Tensor)
+        and value.layout == torch.strided
+        and not (value.is_meta or value.is_quantized or value.is_complex())
+    )
 
 
 def _translate(

@@ -7,7 +7,8 @@ from timm.layers import LayerNorm2d, Mlp
 from torch import Tensor, nn
 from torch.nn import functional
 
-from groundlink.imagery.networks.base import DamageNetwork, Output, Size
+from groundlink.imagery.model import Size
+from groundlink.imagery.networks.base import DamageNetwork, Output
 from groundlink.imagery.networks.blocks import resize, separable_conv, stack_levels
 from groundlink.imagery.networks.scan import FourWayScan, both_ways, raster_orders
 from groundlink.imagery.networks.seaformer import Stage, seaformer_stages

@@ -3,7 +3,8 @@
 from timm.models.pvt_v2 import OverlapPatchEmbed, PyramidVisionTransformerV2
 from torch import Tensor, nn
 
-from groundlink.imagery.networks.base import DamageNetwork, Output, Size
+from groundlink.imagery.model import Size
+from groundlink.imagery.networks.base import DamageNetwork, Output
 from groundlink.imagery.networks.blocks import (
     conv_norm,
     per_level,

@@ -7,7 +7,8 @@ from timm.layers import DropPath, LayerNorm2d, Mlp, calculate_drop_path_rates
 from torch import Tensor, nn
 from torch.nn import functional
 
-from groundlink.imagery.networks.base import DamageNetwork, Output, Size
+from groundlink.imagery.model import Size
+from groundlink.imagery.networks.base import DamageNetwork, Output
 from groundlink.imagery.networks.blocks import (
     TwoHeads,
     conv_norm_relu,

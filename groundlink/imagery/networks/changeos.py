@@ -7,8 +7,9 @@ from timm.layers import SqueezeExcite
 from torch import Tensor, nn
 from torch.nn import functional
 
+from groundlink.imagery.model import Size
 from groundlink.imagery.networks.backbones import ResNet
-from groundlink.imagery.networks.base import DamageNetwork, Output, Size
+from groundlink.imagery.networks.base import DamageNetwork, Output
 from groundlink.imagery.networks.blocks import TwoHeads, conv_norm, conv_norm_relu, per_level
 
 _STAGES_AND_WIDTH = {"paper": (4, 256), "small": (3, 32)}

@@ -4,8 +4,9 @@ import torch
 from timm.models.resnet import BasicBlock
 from torch import Tensor, nn
 
+from groundlink.imagery.model import Size
 from groundlink.imagery.networks.backbones import Swin
-from groundlink.imagery.networks.base import DamageNetwork, Output, Size
+from groundlink.imagery.networks.base import DamageNetwork, Output
 from groundlink.imagery.networks.blocks import TwoHeads, resize
 
 _DEPTHS_AND_WIDTH = {"paper": ((2, 2, 6, 2), 256), "small": ((2, 2), 32)}

@@ -4,8 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from groundlink.imagery.model import Size
 from groundlink.imagery.networks.backbones import ResNet
-from groundlink.imagery.networks.base import DamageNetwork, Output, Size
+from groundlink.imagery.networks.base import DamageNetwork, Output
 from groundlink.imagery.networks.blocks import conv_norm_relu, siamese
 
 

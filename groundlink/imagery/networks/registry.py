@@ -5,13 +5,13 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from groundlink.core.errors import UsageError, one_of
+from groundlink.imagery.model import SIZES, Size
 
 if TYPE_CHECKING:
-    from groundlink.imagery.networks.base import DamageNetwork, Size
+    from groundlink.imagery.networks.base import DamageNetwork
 
 DEFAULT_NETWORK = "quick"
 
-_SIZES: tuple["Size", ...] = ("small", "paper")
 _COUNTED_CLASSES = 4
 
 
@@ -97,14 +97,14 @@ def list_networks() -> list[str]:
 
 
 def build_network(
-    name: str, classes: int, size: "Size" = "small", pretrained: bool = True
+    name: str, classes: int, size: Size = "small", pretrained: bool = True
 ) -> "DamageNetwork":
     """A new network. With `pretrained`, it starts from the weights that its summary names."""
     entry = _NETWORKS[one_of(name, _NETWORKS, "network")]
     if classes < 2:
         raise UsageError("A network needs at least two classes: the background and one more.")
     network_class = resolve_name(f"{__package__}.{entry.target}")
-    return network_class(classes, one_of(size, _SIZES, "network size"), pretrained)
+    return network_class(classes, one_of(size, SIZES, "network size"), pretrained)
 
 
 def describe_networks() -> list[NetworkDescription]:
@@ -121,7 +121,7 @@ def describe_networks() -> list[NetworkDescription]:
     ]
 
 
-def _count_parameters(name: str, size: "Size") -> int:
+def _count_parameters(name: str, size: Size) -> int:
     import torch
 
     with torch.device("meta"):

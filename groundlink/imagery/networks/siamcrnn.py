@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from groundlink.imagery.model import Size
 from groundlink.imagery.networks.backbones import ResNet
-from groundlink.imagery.networks.base import DamageNetwork, Output, Size
+from groundlink.imagery.networks.base import DamageNetwork, Output
 from groundlink.imagery.networks.blocks import (
     TwoHeads,
     conv_norm_relu,

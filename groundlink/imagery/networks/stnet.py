@@ -5,8 +5,9 @@ from timm.layers.cbam import ChannelAttn
 from torch import Tensor, nn
 from torch.nn import functional
 
+from groundlink.imagery.model import Size
 from groundlink.imagery.networks.backbones import ResNet
-from groundlink.imagery.networks.base import DamageNetwork, Output, Size
+from groundlink.imagery.networks.base import DamageNetwork, Output
 from groundlink.imagery.networks.blocks import (
     conv_norm_relu,
     per_level,

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from groundlink.imagery.networks.base import DamageNetwork, Output, Size
+from groundlink.imagery.model import Size
+from groundlink.imagery.networks.base import DamageNetwork, Output
 from groundlink.imagery.networks.blocks import double_conv, per_level, side_by_side
 
 _WIDTHS = {"paper": (64, 128, 256, 512, 1024), "small": (8, 16, 32, 64, 128)}

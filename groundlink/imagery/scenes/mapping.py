@@ -30,8 +30,8 @@ from groundlink.imagery.scenes.buildings import (
     write_buildings,
 )
 from groundlink.imagery.scenes.footprints import read_footprints
-from groundlink.imagery.scenes.outputs import FILL, NODATA, require_new, write_map
-from groundlink.imagery.scenes.pairs import Pair, bounds_of
+from groundlink.imagery.scenes.outputs import FILL, NODATA, require_new, writing_classes
+from groundlink.imagery.scenes.pairs import Pair
 from groundlink.imagery.scenes.preparation import prepare_pair
 from groundlink.imagery.scenes.windows import Windows
 from groundlink.imagery.tiles import Pixels
@@ -50,11 +50,8 @@ _ATTEMPTS = 3
 class SceneMap:
     out: Path
     buildings_file: Path
-    # class, class_id, confidence, area_m2, lon, lat, and geometry as WKB in `crs`, else in pixels.
+    # class, class_id, confidence, area_m2, lon, lat, and geometry as WKB in the map's coordinates.
     buildings: pa.Table
-    size: tuple[int, int]
-    crs: str | None
-    bounds: tuple[float, float, float, float] | None  # In `crs`.
     runtime: str
     cautions: tuple[str, ...]  # Reasons to doubt the map. The files record them too.
 
@@ -81,7 +78,7 @@ def map_scene(
     require_ensemble(models)
     out, card = Path(out), models[0].card
     buildings_file = _require_outputs(out, [pre, post, footprints])
-    pair, cautions = prepare_pair(pre, post, card, register, pixel_metres)
+    pair, cautions = prepare_pair(pre, post, [m.card for m in models], register, pixel_metres)
     finder: Finder = Tracer(pair.size[0])
     if footprints is not None:
         finder = read_footprints(Path(footprints), pair.georef, len(card.classes))
@@ -106,15 +103,13 @@ def map_scene(
     with (
         rasterio.Env(GDAL_CACHEMAX=_cache_bytes(pair, windows)),
         replacing(buildings_file) as draft,
-        write_map(out, pair.size, pair.georef, colours, tags, masks_fill=True) as write,
+        writing_classes(out, pair.size, pair.georef, colours, tags, masks_fill=True) as write,
         closing(blocks),
     ):
         found = _draw(blocks, finder, write, vote)
         table = building_table(found, card.classes, pair.georef)
         write_buildings(table, draft, pair.georef, tags)
-    crs = pair.georef.crs.to_string() if pair.georef else None
-    bounds = bounds_of(pair.georef) if pair.georef else None
-    return SceneMap(out, buildings_file, table, pair.size, crs, bounds, runtime, tuple(cautions))
+    return SceneMap(out, buildings_file, table, runtime, tuple(cautions))
 
 
 def _require_outputs(out: Path, inputs: Sequence[StrPath | None]) -> Path:

@@ -1,4 +1,4 @@
-"""Class maps as Cloud Optimized GeoTIFFs, written by windows and put in place when whole."""
+"""Maps as Cloud Optimized GeoTIFFs, written by windows and put in place when whole."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -23,7 +23,18 @@ NODATA = IGNORE
 # Where an image is black and does not declare it. The map does likewise: it holds 0, under a mask.
 FILL = NODATA - 1
 
-_BLOCK = 512
+_DRAFT = {
+    "tiled": True,
+    "blockxsize": 512,
+    "blockysize": 512,
+    "interleave": "band",
+    "bigtiff": "if_safer",
+    "compress": "zstd",
+    "zstd_level": 1,
+}
+_COG = {"compress": "deflate", "level": 3, "bigtiff": "if_safer"}
+# A GIS leaves these beside a raster, and would show them in place of the next one of that name.
+_SIDECARS = (".aux.xml", ".ovr", ".msk")
 
 
 def require_new(out: StrPath, inputs: Iterable[StrPath | None]) -> None:
@@ -37,7 +48,36 @@ def require_new(out: StrPath, inputs: Iterable[StrPath | None]) -> None:
 
 
 @contextmanager
-def write_map(
+def writing_cog(
+    out: StrPath,
+    size: tuple[int, int],
+    georef: Georef | None,
+    bands: int,
+    dtype: str,
+    resampling: str,
+    **profile: Any,
+) -> Iterator[DatasetWriter]:
+    """A raster to fill by windows. `resampling` is that of its overviews."""
+    if georef:
+        points = list(georef.control_points)
+        profile |= {"gcps": points} if points else {"transform": georef.transform}
+        profile["crs"] = georef.crs
+    with (
+        replacing(out, CPLE_BaseError) as draft,
+        rasterio.Env(GDAL_PAM_ENABLED="NO", GDAL_TIFF_INTERNAL_MASK="YES"),
+    ):
+        # GDAL makes a COG only as a copy of a finished raster.
+        tiled = draft.with_name(f"{draft.name}.tiled")
+        profile |= _DRAFT
+        with rasterio.open(tiled, "w+", "GTiff", *size, bands, dtype=dtype, **profile) as dataset:
+            yield dataset
+        rasterio.shutil.copy(tiled, draft, "COG", resampling=resampling, **_COG)
+        for suffix in _SIDECARS:
+            Path(f"{Path(out)}{suffix}").unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_classes(
     out: StrPath,
     size: tuple[int, int],
     georef: Georef | None,
@@ -47,42 +87,21 @@ def write_map(
 ) -> Iterator[Callable[[Box, Mask], None]]:
     """Yields a function that writes a box of class ids. What is never written is NODATA.
 
-    `colours` are by class id. `tags` are read at the end, so they may be filled meanwhile.
-    With `masks_fill`, the value FILL is no class.
+    `colours` are by class id. With `masks_fill`, the value FILL is no class.
     """
-    place = {"crs": georef.crs, "transform": georef.transform} if georef else {}
-    with (
-        replacing(out, CPLE_BaseError) as draft,
-        rasterio.Env(GDAL_PAM_ENABLED="NO", GDAL_TIFF_INTERNAL_MASK="YES"),
-    ):
-        # GDAL makes a COG only as a copy of a finished raster.
-        tiled = draft.with_name(f"{draft.name}.tiled")
-        layout = {"tiled": True, "blockxsize": _BLOCK, "blockysize": _BLOCK, "bigtiff": "if_safer"}
-        with rasterio.open(
-            tiled, "w+", "GTiff", *size, 1, dtype="uint8", nodata=NODATA, **place, **layout,
-            compress="zstd", zstd_level=1,
-        ) as dataset:  # fmt: skip
-            dataset.write_colormap(1, dict(enumerate(colours)))
-            has_fill = False
+    with writing_cog(out, size, georef, 1, "uint8", "nearest", nodata=NODATA) as dataset:
+        dataset.write_colormap(1, dict(enumerate(colours)))
+        has_fill = False
 
-            def write(box: Box, classes: Mask) -> None:
-                nonlocal has_fill
-                has_fill |= masks_fill and bool((classes == FILL).any())
-                dataset.write(classes, 1, window=Window(*box))
+        def write(box: Box, classes: Mask) -> None:
+            nonlocal has_fill
+            has_fill |= masks_fill and bool((classes == FILL).any())
+            dataset.write(classes, 1, window=Window(*box))
 
-            yield write
-            if has_fill:
-                _mask_fill(dataset)
-            dataset.update_tags(**as_text(tags))
-        rasterio.shutil.copy(
-            tiled,
-            draft,
-            "COG",
-            compress="deflate",
-            level=3,
-            resampling="nearest",
-            bigtiff="if_safer",
-        )
+        yield write
+        if has_fill:
+            _mask_fill(dataset)
+        dataset.update_tags(**as_text(tags))
 
 
 def _mask_fill(dataset: DatasetWriter) -> None:

@@ -1,8 +1,10 @@
 """Fitting a pair to a damage model: the images that it reads, at a resolution that it knows."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
-from groundlink.core.errors import UsageError
+from groundlink.core.errors import EvidenceError, UsageError
 from groundlink.core.geo import distance_km
 from groundlink.imagery.model import USUAL_PIXEL_METRES, ModelCard
 from groundlink.imagery.scenes.pairs import Pair, open_pair
@@ -17,22 +19,13 @@ _LEEWAY = 3  # How many times finer or coarser than its usual pixel a model stil
 def prepare_pair(
     pre: StrPath | None,
     post: StrPath | None,
-    card: ModelCard,
+    cards: Sequence[ModelCard],
     register: bool,
     pixel_metres: float | None,
 ) -> tuple[Pair, list[str]]:
-    """The pair as this model should read it, and any reasons to doubt its map."""
-    inputs, cautions = card.inputs, []
-    finest, coarsest = card.pixel_metres or USUAL_PIXEL_METRES
-    usual = (finest * coarsest) ** 0.5
-    lone = {"pre": pre, "post": post}
-    if inputs in lone and lone[inputs] is None:
-        raise UsageError(f"This model reads the {inputs} image alone. Give that image.")
-    if inputs not in lone and not (pre and post):
-        cautions.append(
-            "The model was trained on pairs and was given one image. It sees no change, so it "
-            "will miss damage."
-        )
+    """The pair as the first of these models should read it, and any reasons to doubt their map."""
+    inputs = cards[0].inputs
+    _require_images(inputs, pre, post)
     pre = None if inputs == "post" else pre
     matrix = None
     if register and pre and post:
@@ -40,23 +33,45 @@ def prepare_pair(
 
         matrix = pre_to_post(pre, post)
     pair = open_pair(pre, post, matrix, black_is_nodata=True)
+    finest, usual, _ = _known_metres(cards[0])
     pair = pair.resized(_working_size(pair, pixel_metres, usual, min(finest, usual / _LEEWAY)))
     if inputs == "pre":
         pair = pair.alone(pair.pre)
+    return pair, list(dict.fromkeys(c for card in cards for c in _cautions(pair, card)))
+
+
+def _require_images(inputs: str, pre: StrPath | None, post: StrPath | None) -> None:
+    lone = {"pre": pre, "post": post}
+    if inputs in lone and not lone[inputs]:
+        raise UsageError(f"This model reads the {inputs} image alone. Give that image.")
+    if inputs not in lone and not (pre and post):
+        raise UsageError(
+            "This model finds damage by comparing two images, and with one it would miss most. "
+            "Give --pre and --post, or train a model with --inputs post."
+        )
+
+
+def _known_metres(card: ModelCard) -> tuple[float, float, float]:
+    """The finest, the usual and the coarsest pixel that a model was trained on."""
+    finest, coarsest = card.pixel_metres or USUAL_PIXEL_METRES
+    return finest, (finest * coarsest) ** 0.5, coarsest
+
+
+def _cautions(pair: Pair, card: ModelCard) -> Iterator[str]:
+    _, usual, coarsest = _known_metres(card)
     for source in (pair.pre.source, pair.post.source):
         metres = _pixel_metres(source.georef)
         if metres and min(metres) > max(coarsest, usual * _LEEWAY):
-            cautions.append(
+            yield (
                 f"The pixels of {source.path.name} are {min(metres):.1f} m wide, and the model "
                 f"knows none over {coarsest:.1f} m. It will miss many buildings."
             )
     after = pair.post.source
-    if inputs != "pre" and card.sensors and after.sensor not in (None, *card.sensors):
-        cautions.append(
+    if card.inputs != "pre" and card.sensors and after.sensor not in (None, *card.sensors):
+        yield (
             f"{after.path.name} is {after.sensor} imagery, and the model learnt damage only from "
             f"{card.sensors[0]} imagery. Its classes cannot be trusted."
         )
-    return pair, list(dict.fromkeys(cautions))
 
 
 def _working_size(pair: Pair, wanted: float | None, usual: float, finest: float) -> tuple[int, int]:
@@ -67,15 +82,17 @@ def _working_size(pair: Pair, wanted: float | None, usual: float, finest: float)
             return pair.size
         return reduced(pair.size, round(usual / max(metres)))
     if not metres:
-        raise UsageError(
-            "The images have no coordinates, so the size of their pixels is unknown. Resize them "
-            "yourself, and leave out the resolution."
+        raise EvidenceError(
+            pair.post.source.path,
+            "it has no coordinates, so the size of its pixels is unknown. Resize the images "
+            "yourself, and leave out --pixel-metres.",
         )
     ground = np.multiply(pair.size, metres)
     if not ground.max() / MAX_SCENE_SIDE <= wanted <= ground.min():
-        raise UsageError(
-            f"A resolution of {wanted:g} m does not suit this scene. Choose from "
-            f"{ground.max() / MAX_SCENE_SIDE:.2g} to {ground.min():.0f} m."
+        raise EvidenceError(
+            pair.post.source.path,
+            f"a resolution of {wanted:g} m does not suit it. Choose from "
+            f"{ground.max() / MAX_SCENE_SIDE:.2g} to {ground.min():.0f} m.",
         )
     return round(ground[0] / wanted), round(ground[1] / wanted)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
+from groundlink.imagery.fill import wide_black
 from groundlink.imagery.tiles import Pixels, Valid
 from groundlink.media.georef import Georef, Points
 from groundlink.media.info import Sensor
@@ -17,7 +18,6 @@ from groundlink.media.stills import is_still, open_still, read_still, upright
 
 Mapping = Callable[[Points], Points]  # Between pixel grids, each with (0, 0) at its corner.
 
-_FILL = np.ones((33, 33), np.uint8)  # No shadow is exactly 0 over a square this large.
 _OVERSAMPLING = 4  # Samples averaged along each side of a reduced pixel.
 _LATTICE = 32  # A mapping is computed this many pixels apart, and interpolated between.
 
@@ -109,8 +109,7 @@ class Source:
                 pixels = raster.rendering.apply(values)
             stored, valid = values.data, np.asarray(~values.mask.all(axis=0))
         if self._black_is_nodata and not stored[0].all():
-            black = (stored[0] == 0) & (stored[len(stored) // 2] == 0) & (stored[-1] == 0)
-            valid &= cv2.morphologyEx(black.view(np.uint8), cv2.MORPH_OPEN, _FILL) == 0
+            valid &= ~wide_black(stored)
         return _blanked(pixels, valid)
 
 

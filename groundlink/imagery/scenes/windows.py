@@ -69,6 +69,14 @@ class Windows:
                 yield box, window[:, : box.height]
 
 
+def cut(box: Box, side: int) -> list[Box]:
+    """Squares that do not overlap, row by row. The last of each row and column may be smaller."""
+    return [
+        Box(box.x + x, box.y + y, min(side, box.width - x), min(side, box.height - y))
+        for y, x in product(range(0, box.height, side), range(0, box.width, side))
+    ]
+
+
 def _spread(length: int) -> tuple[int, tuple[int, ...]]:
     """The fewest windows that cover `length`, each as short as can be: their side and starts."""
     cells, longest, shared = (-(-n // SIDE_MULTIPLE) for n in (length, WINDOW_SIDE, OVERLAP))

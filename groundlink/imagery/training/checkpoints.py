@@ -12,6 +12,8 @@ from types import FrameType
 import torch
 from torch import Tensor, nn
 
+from groundlink.core.errors import ModelError
+
 
 @dataclass
 class Progress:
@@ -61,7 +63,13 @@ def save(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer, at: Pro
 
 
 def restore(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer) -> Progress:
-    state = torch.load(path, map_location="cpu", weights_only=True)
-    model.load_state_dict(state["model"])
-    optimiser.load_state_dict(state["optimiser"])
-    return Progress(**state["progress"])
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        model.load_state_dict(state["model"])
+        optimiser.load_state_dict(state["optimiser"])
+        return Progress(**state["progress"])
+    except Exception as error:  # What the unpickler raises depends on the bytes that it meets.
+        raise ModelError(
+            f"{path}: the interrupted run's checkpoint is damaged, or is of another version of "
+            "groundlink. Delete it, and training starts afresh."
+        ) from error

@@ -15,11 +15,10 @@ from torch import Tensor, nn
 from groundlink.core.errors import ModelError, NothingToTrainError, UsageError
 from groundlink.core.progress import log, progress
 from groundlink.encoders.devices import choose_device, has_bf16
-from groundlink.imagery.inference import predict_tile
-from groundlink.imagery.model import DamageModel, ModelCard
+from groundlink.imagery.inference import decide, tile_probabilities
 from groundlink.imagery.networks.base import DamageNetwork, as_input
 from groundlink.imagery.networks.registry import build_network
-from groundlink.imagery.scores import confusion_of, scores_of
+from groundlink.imagery.scores import Confusion, confusion_of, scores_of
 from groundlink.imagery.tiles import Tile
 from groundlink.imagery.training import checkpoints
 from groundlink.imagery.training.losses import LOSSES
@@ -191,17 +190,19 @@ def _step(
 def _keep_if_best(
     network: DamageNetwork, classes: int, validation: Sequence[Tile], at: checkpoints.Progress
 ) -> None:
-    names = tuple(map(str, range(classes)))
-    model = DamageModel(network.eval(), ModelCard("", "small", "", names, ""))
-    confusion = sum(
-        confusion_of(tile.mask, predict_tile([model], tile.before, tile.after).classes, classes)
-        for tile in validation
-        if tile.mask is not None
-    )
-    scores = scores_of(np.asarray(confusion), names)
+    confusion = np.zeros((classes, classes), np.int64)
+    for tile in validation:
+        if tile.mask is not None:
+            predicted = decide(tile_probabilities([network], tile.before, tile.after))
+            confusion += confusion_of(tile.mask, predicted, classes)
+    if (score := merit(confusion)) > at.best_score:
+        at.best_score, at.best_weights = score, copy.deepcopy(network.state_dict())
+
+
+def merit(confusion: Confusion) -> float:
+    """What chooses among a run's validations."""
+    scores = scores_of(confusion, [str(id_) for id_ in range(len(confusion))])
     # While a class is never found the harmonic mean is 0, and the mean IoU still shows progress.
     # With one class, the overall F1 overlooks most false alarms.
-    f1 = scores.f1_overall if classes > 2 else scores.f1_macro
-    score = (f1 or 0.0) + (scores.miou or 0.0)
-    if score > at.best_score:
-        at.best_score, at.best_weights = score, copy.deepcopy(network.state_dict())
+    f1 = scores.f1_overall if len(confusion) > 2 else scores.f1_macro
+    return (f1 or 0.0) + (scores.miou or 0.0)

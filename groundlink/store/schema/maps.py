@@ -69,13 +69,12 @@ VIEWS = {
             from _assets where kind = 'satellite' group by 1
         )
         select m.id, m.kind, m.asset, s.event,
-               m.asset is null or row_number() over (
+               row_number() over (
                    partition by m.asset, m.kind order by m.created_at desc, m.id
                ) = 1 as latest,
                m.* exclude (id, kind, asset, post_sha256, pre_sha256)
-        from _maps m left join scenes s on s.asset = m.asset and s.post_sha256 = m.post_sha256
+        from _maps m join scenes s on s.asset = m.asset and s.post_sha256 = m.post_sha256
             and s.pre_sha256 is not distinct from m.pre_sha256
-        where m.asset is null or s.asset is not null
     """,
     "buildings": """
         select b.map, b.building, m.run, m.latest, coalesce(a.event, m.event) as event,

@@ -60,7 +60,6 @@ function origin(map) {
   const unseen = map.models.length > 0 && !map.trained_on.includes(map.event);
   const run = (id) => h("a", { href: address("/runs", { run: id }) }, id);
   return [
-    map.scores.reliable === false && notice("warning", "This registration is unreliable."),
     map.cautions?.map((caution) => notice("warning", caution)),
     h("section.box.stack",
       h("p.soft", "Model-labelled: nobody has checked this map.",
