@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from groundlink.retrieval.hits import SearchResults
     from groundlink.retrieval.queries import QueryFile
     from groundlink.retrieval.ranking import Query
-    from groundlink.retrieval.suggestions import Suggestion, Suggestions
+    from groundlink.retrieval.suggestions import Suggestions
 
 
 class Searching(Base):
@@ -136,25 +136,14 @@ class Searching(Base):
         Nothing is stored. `where` is a condition on `assets`. An asset is left out if that event
         was rejected for it in triage.
         """
-        from groundlink.retrieval.suggestions import Suggestions, suggest_events
+        from groundlink.retrieval.suggestions import Suggester, Suggestions
 
         engine = self._engine(snapshot)
         used = engine.run_for("link", "siavt", run)
-        ranker = engine.link_ranker(used)
-        found: dict[str, Suggestion] = {}
-        unencoded = 0
-        # The route "text" also holds captioned pictures, which their own routes judge better.
-        for route in ("text", "a1", "a2", "scenes"):
-            pool = engine.pool(route, "siavt", ranker.embedding)
-            among, missing = engine.filters(pool).qualifying(where)
-            rows = among.rows[~pool.is_filed(among.rows)]
-            found |= {s.id: s for s in suggest_events(ranker, pool, rows)}
-            unencoded += int((~pool.is_filed(missing)).sum())
-        _warn_of(unencoded)
-        rejected = engine.rejected()
-        standing = (s for s in found.values() if s.id not in rejected.get(s.event, ()))
-        ordered = sorted(standing, key=lambda s: (s.event is None, -s.probability, s.id))
-        return Suggestions(ordered, unencoded, used.id if used else None, engine.snapshot.number)
+        found = Suggester(engine, used, where)
+        _warn_of(found.unencoded)
+        run_id, number = used.id if used else None, engine.snapshot.number
+        return Suggestions(found.explained(found.table), found.unencoded, run_id, number)
 
 
 def _require_hits(k: int) -> None:
