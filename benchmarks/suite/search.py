@@ -66,7 +66,7 @@ def prepare(bench: Bench) -> None:
             home.mkdir()
             write_photos(generated_store(bench, assets), home)
             write_cases(home)
-    for kind in _INDEX_TYPES:
+    for kind in _INDEX_TYPES[:1] if bench.quick else _INDEX_TYPES:
         _peer(bench, "prepare", kind)
 
 

@@ -65,7 +65,7 @@ def _fitted_without(snapshot: Snapshot, spaces: Spaces, split: Split) -> LinkRan
     from groundlink.retrieval.link import LinkRanker
 
     examples = read_examples(snapshot, choose_examples(snapshot, _LEARNT_FROM[split]), spaces)
-    return LinkRanker(spaces, fit_link(examples)[0], lambda: examples, snapshot.read("events"))
+    return LinkRanker(spaces, fit_link(examples)[0], lambda _: examples, snapshot.read("events"))
 
 
 def score_retrieval(

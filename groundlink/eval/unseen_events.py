@@ -6,7 +6,6 @@ Each event in turn is left out of the link head, the examples and the registry.
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -27,6 +26,7 @@ from groundlink.eval.retrieval import (
     mean_of,
     method_rows,
 )
+from groundlink.fusion.link_head import Examples, LinkHead
 from groundlink.fusion.link_training import fit_link
 from groundlink.retrieval.engine import Engine
 from groundlink.retrieval.examples import choose_examples, read_examples
@@ -60,15 +60,19 @@ def unseen_rows(
             others = np.flatnonzero(examples.events != event)
             head, _ = fit_link(examples.take(others))
             registry = events.filter(pc.field("event") != event)
-            link = LinkRanker(spaces, head, partial(examples.take, others), registry)
+            link = _ranker(spaces, head, examples.take(others), registry)
             few_shot = [
-                LinkRanker(spaces, head, partial(examples.take, np.append(others, drawn)), events)
+                _ranker(spaces, head, examples.take(np.append(others, drawn)), events)
                 for drawn in _draws(chosen, event)
             ]
             rows += _retrieval(replace(whole, asked=event, unassigned=event), link, few_shot)
             rows += _novelty(replace(whole, absent=event), link)
             advance(1)
     return _means(rows)
+
+
+def _ranker(spaces: Spaces, head: LinkHead, examples: Examples, events: pa.Table) -> LinkRanker:
+    return LinkRanker(spaces, head, lambda _: examples, events)
 
 
 def _draws(chosen: pa.Table, event: str) -> Iterator[np.ndarray]:

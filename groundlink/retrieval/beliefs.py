@@ -1,20 +1,20 @@
 """Which event each observation shows, by its content, its place and time, and its filing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from groundlink.core.features import Features, Spaces, softmax
+from groundlink.core.records import Role
 from groundlink.fusion.link_head import NEW_EVENT_SHARE, EventModel, Examples, LinkHead, Views
 from groundlink.fusion.link_newcomers import MOST_ANCHORS, Newcomers
 from groundlink.retrieval.extents import Extents
 from groundlink.retrieval.facts import Facts
 from groundlink.retrieval.hazards import HazardModel
-from groundlink.retrieval.views import views_of
+from groundlink.retrieval.views import SCENE_ROLES, views_of
 
 _LIKELIEST = 8  # The events that are kept for each observation.
 _CONTENT_ERRS = 0.02  # However sure it is.
@@ -23,6 +23,9 @@ _NEW_SHARE_WITH_CLUSTER = 0.8
 _HAZARD_ERRS = 0.2
 _EMPTY_EVENTS = 0.05  # The odds of all the events that have no evidence, against a new one.
 _GROUND_PICTURES = ("photo", "frames", "video")
+_GROUND_ROLES: tuple[Role, ...] = ("photo", "audio", "video", "text")
+
+ReadExamples = Callable[[Sequence[Role]], Examples]  # All of them, with these roles at least.
 
 
 @dataclass(frozen=True)
@@ -55,20 +58,30 @@ class Beliefs:
         return replace(self, chances=chances / total[:, None], new=new / total)
 
 
+@dataclass(frozen=True)
+class _Side:
+    """What judges scenes, or ground evidence. Neither needs the other's vectors."""
+
+    examples: Examples
+    model: EventModel
+    standing: np.ndarray  # The prior odds of each event, where it cannot be compared.
+
+
 def _odds(probability: Any) -> Any:
     return probability / (1 - probability)
 
 
 class Judge:
-    """`examples` is called only once something unassigned is to be judged, and then once."""
+    """It reads examples only when something unassigned is to be judged."""
 
     def __init__(
-        self, spaces: Spaces, head: LinkHead, examples: Callable[[], Examples], events: pa.Table
+        self, spaces: Spaces, head: LinkHead, examples: ReadExamples, events: pa.Table
     ) -> None:
         events = events.sort_by("event")
         self.events = np.array(events["event"].to_pylist(), str)
         self._spaces, self._head, self._read_examples = spaces, head, examples
         self._extents = Extents(events)
+        self._sides: dict[bool, _Side] = {}
         own = events["hazard"].to_pylist()
         self.zero_shot = HazardModel(spaces, [hazard for hazard in own if hazard])
         self.hazards = self.zero_shot.hazards
@@ -76,23 +89,20 @@ class Judge:
         for row, (event, hazard) in enumerate(zip(self.events, own, strict=True)):
             self.hazards_of[row] = np.equal(self.hazards, hazard) if hazard else self._shown(event)
 
-    @cached_property
-    def _examples(self) -> Examples:
-        return self._read_examples()
-
-    @cached_property
-    def _model(self) -> EventModel:
-        return EventModel(self._head, self._examples, self.events)
-
-    @cached_property
-    def _standing(self) -> np.ndarray:
-        empty = ~np.isin(self.events, self._examples.events)
-        return np.where(empty, _EMPTY_EVENTS / max(empty.sum(), 1), 1)
+    def _side(self, of_scenes: bool) -> _Side:
+        if of_scenes not in self._sides:
+            examples = self._read_examples(SCENE_ROLES if of_scenes else _GROUND_ROLES)
+            empty = ~np.isin(self.events, examples.events)
+            standing = np.where(empty, _EMPTY_EVENTS / max(empty.sum(), 1), 1)
+            model = EventModel(self._head, examples, self.events)
+            self._sides[of_scenes] = _Side(examples, model, standing)
+        return self._sides[of_scenes]
 
     def _shown(self, event: str) -> np.ndarray:
         """The hazards of an event with none recorded: those of its photos, and else any."""
         even = np.full((1, len(self.hazards)), 1 / len(self.hazards))
-        photos = self._examples.views["photo"][self._examples.events == event]
+        examples = self._side(of_scenes=False).examples
+        photos = examples.views["photo"][examples.events == event]
         sights = self.zero_shot.look(Features.of({"photo": photos[photos.any(axis=1)]}))
         return np.vstack([even, sights.hazards]).mean(axis=0)
 
@@ -111,9 +121,12 @@ class Judge:
         if len(rows := np.flatnonzero(~filed)):
             views = views_of(features, textures, self._spaces)
             views = {name: vectors[rows] for name, vectors in views.items()}
-            ratios, compared[rows] = self._model.log_ratios(views)
+            side = self._side(of_scenes="post" in views and bool(views["post"].any()))
+            ratios, compared[rows] = side.model.log_ratios(views)
             clustered = _clustered(views, newcomers or {})
-            by_content = self._by_content(ratios, compared[rows], sights.hazards[rows], clustered)
+            by_content = self._by_content(
+                side, ratios, compared[rows], sights.hazards[rows], clustered
+            )
             ruled_out, inside[rows] = self._extents.compare(facts.take(rows))
             odds, odds_new = by_content
             odds = np.where(inside[rows], (odds + _CONTENT_ERRS) * _ODDS_INSIDE, odds * ~ruled_out)
@@ -127,7 +140,12 @@ class Judge:
         )
 
     def _by_content(
-        self, ratios: np.ndarray, compared: np.ndarray, hazards: np.ndarray, clustered: np.ndarray
+        self,
+        side: _Side,
+        ratios: np.ndarray,
+        compared: np.ndarray,
+        hazards: np.ndarray,
+        clustered: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The probabilities of the registered events, and of a new one.
 
@@ -147,7 +165,7 @@ class Judge:
         odds = np.where(np.isnan(member), _odds(unlike), tempered)
         unlike = odds / (1 + odds)
         fits = _HAZARD_ERRS + (1 - _HAZARD_ERRS) * len(self.hazards) * hazards @ self.hazards_of.T
-        shares = fits * self._standing * ~compared
+        shares = fits * side.standing * ~compared
         # Unless content has spoken against some event, a new one has only its prior odds.
         shares /= np.where(compared.any(axis=1, keepdims=True), 1, _odds(NEW_EVENT_SHARE))
         new = unlike / (1 + shares.sum(axis=1))
@@ -158,14 +176,15 @@ class Judge:
         views = views_of(unassigned, None, self._spaces) if len(unassigned) else {}
         found = {}
         for name in [name for name in _GROUND_PICTURES if name in views]:
-            known = np.flatnonzero(self._examples.views[name].any(axis=1))[:MOST_ANCHORS]
+            side = self._side(of_scenes=False)
+            known = np.flatnonzero(side.examples.views[name].any(axis=1))[:MOST_ANCHORS]
             vectors = views[name][views[name].any(axis=1)]
             if min(len(known), len(vectors)) > 1:
-                ratios, compared = self._model.log_ratios({name: vectors})
+                ratios, compared = side.model.log_ratios({name: vectors})
                 mix = softmax(np.where(compared, ratios, -np.inf)).mean(axis=0) + 1e-9
-                event = np.searchsorted(self.events, self._examples.events[known])
+                event = np.searchsorted(self.events, side.examples.events[known])
                 shares = mix[event] / np.bincount(event)[event]
-                found[name] = Newcomers(self._examples.views[name][known], shares, vectors)
+                found[name] = Newcomers(side.examples.views[name][known], shares, vectors)
         return found
 
     def reason(self, beliefs: Beliefs, row: int, event: int | None) -> str:

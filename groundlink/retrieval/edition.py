@@ -195,7 +195,7 @@ class Edition:
             files[route] = self.shelf.put(sheet.columns, route)
             sheets[route] = Sheet(self.shelf.get(files[route]) or sheet.columns)
             del sheet
-            pa.default_memory_pool().release_unused()
+            self.shelf.lighten()
         self.layers = [*kept, Layer(self, sheets.__getitem__, files)]
 
     def save_vectors(self, channel: Channel) -> int:
@@ -204,6 +204,7 @@ class Edition:
         for layer in self.layers:
             if layer.saved_vectors(channel) is None:
                 arrays, unlent = layer.gather(channel, channel.routes)
+                self.shelf.lighten()
                 layer.save(channel.file, with_lists(channel, arrays))
                 new += unlent
         return new

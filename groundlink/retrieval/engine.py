@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from groundlink.core.errors import one_of
 from groundlink.core.features import Features, Spaces
-from groundlink.core.records import MODALITY_OF, Modality, Role, Route, Setting, Split
+from groundlink.core.records import Modality, Role, Route, Setting, Split
 from groundlink.encoders.cache import choose_spaces
 from groundlink.fusion.link_head import Examples, head_from
 from groundlink.retrieval.candidates import digests, roles_of
@@ -24,7 +24,7 @@ from groundlink.retrieval.queries import pooled_query, stored_queries
 from groundlink.retrieval.ranking import Query, Ranker
 from groundlink.retrieval.repeats import Repeats
 from groundlink.retrieval.surveys import Grounds
-from groundlink.retrieval.views import SCENE_ROLES, as_indexed, read_textures
+from groundlink.retrieval.views import as_indexed, read_textures
 from groundlink.store.runs import Run, find_run, read_weights, require_run
 from groundlink.store.snapshot import Snapshot
 from groundlink.store.vectors import MEMBER_OF, read_features
@@ -136,12 +136,13 @@ def _named(spaces: Spaces) -> list[str]:
     return [spaces[modality].id for modality in sorted(spaces)]
 
 
-def _read_examples(edition: Edition, chosen: pa.Table) -> Examples:
-    snapshot, spaces = edition.snapshot, edition.spaces
+def _read_examples(edition: Edition, chosen: pa.Table, roles: Sequence[Role]) -> Examples:
+    snapshot, spaces, textured = edition.snapshot, edition.spaces, "post" in roles
     if not edition.is_indexed:
-        features = as_indexed(read_features(snapshot, chosen, spaces))
-        return examples_of(chosen, features, read_textures(snapshot, chosen), spaces)
-    pools = {r: Pool(edition, r, "siav", Embedding(spaces)) for r in set(HOME_OF.values())}
+        features = as_indexed(read_features(snapshot, chosen, spaces, roles))
+        textures = read_textures(snapshot, chosen) if textured else None
+        return examples_of(chosen, features, textures, spaces)
+    pools = {r: Pool(edition, r, "siav", Embedding(spaces)) for r in {HOME_OF[r] for r in roles}}
 
     def read(role: Role, channel: str) -> np.ndarray:
         pool, members = pools[HOME_OF[role]], chosen[MEMBER_OF[role]]
@@ -152,6 +153,6 @@ def _read_examples(edition: Edition, chosen: pa.Table) -> Examples:
         vectors[own[rows >= 0]] = found
         return vectors
 
-    features = Features.of({role: read(role, role) for role in MODALITY_OF})
-    textures = Features.of({role: read(role, f"{role}_texture") for role in SCENE_ROLES})
+    features = Features.of({role: read(role, role) for role in roles})
+    textures = Features.of({r: read(r, f"{r}_texture") for r in roles}) if textured else None
     return examples_of(chosen, features, textures, spaces)

@@ -67,7 +67,7 @@ def renew_examples(
 
 
 def examples_of(
-    chosen: pa.Table, features: Features, textures: Features, spaces: Spaces
+    chosen: pa.Table, features: Features, textures: Features | None, spaces: Spaces
 ) -> Examples:
     events, sources = (chosen[name].to_numpy().astype(str) for name in ("event", "source_group"))
     return Examples(views_of(features, textures, spaces), events, sources)

@@ -5,7 +5,6 @@ query's kind of damage. Memes and screenshots come last.
 """
 
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from weakref import WeakKeyDictionary
@@ -15,9 +14,9 @@ import pyarrow as pa
 
 from groundlink.core.features import Spaces
 from groundlink.core.geo import distance_km
-from groundlink.fusion.link_head import Examples, LinkHead
+from groundlink.fusion.link_head import LinkHead
 from groundlink.retrieval.affinity import FURTHEST, Affinity
-from groundlink.retrieval.beliefs import Beliefs, Judge
+from groundlink.retrieval.beliefs import Beliefs, Judge, ReadExamples
 from groundlink.retrieval.blocks import Blocks
 from groundlink.retrieval.facts import DAY
 from groundlink.retrieval.hazards import damage_of
@@ -46,7 +45,7 @@ class LinkRanker:
         self,
         spaces: Spaces,
         head: LinkHead,
-        examples: Callable[[], Examples],
+        examples: ReadExamples,
         events: pa.Table,
         grounds: Grounds | None = None,
     ) -> None:

@@ -1,9 +1,11 @@
 """Files of named arrays, which are mapped and not read. They are a cache: any may be gone."""
 
 import json
+import mmap
 import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +22,7 @@ class Shelf:
 
     def __init__(self, folder: Folder, name: str) -> None:
         self.folder, self.directory = folder, f"{INDEXES}/{name}"
+        self._mapped: WeakSet[mmap.mmap] = WeakSet()
 
     def names(self) -> list[str]:
         return sorted(self.folder.names(self.directory))
@@ -44,14 +47,23 @@ class Shelf:
         if name is None:
             return None
         try:
-            path = self.folder.path(f"{self.directory}/{name}")
-            batch = pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0)
+            with self.folder.path(f"{self.directory}/{name}").open("rb") as file:
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            batch = pa.ipc.open_file(pa.py_buffer(mapped)).get_batch(0)
         except (OSError, ValueError):
             return None
+        self._mapped.add(mapped)
         arrays: Arrays = {key: batch[key].values for key in batch.schema.names}
         for key, (kind, shape) in json.loads(batch.schema.metadata[_NUMPY]).items():
             arrays[key] = arrays[key].to_numpy().view(kind).reshape(shape)
         return arrays
+
+    def lighten(self) -> None:
+        """Give back the pages that have been read, which return on use, and Arrow's spare ones."""
+        pa.default_memory_pool().release_unused()
+        if hasattr(mmap, "MADV_DONTNEED"):  # Windows trims them itself.
+            for mapped in list(self._mapped):
+                mapped.madvise(mmap.MADV_DONTNEED)
 
     def fetch(self, names: Iterable[str]) -> None:
         self.folder.fetch(f"{self.directory}/{name}" for name in names)

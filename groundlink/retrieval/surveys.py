@@ -23,6 +23,7 @@ from groundlink.retrieval.shelf import Arrays
 
 SMALL_LAYER = 4000  # Rows. With no more, all are scored, and by present judgements.
 
+_HEAVY_LAYER = 100_000  # Rows. Judging more maps much of the index into memory.
 _BATCH = 2048
 _SAMPLE = 256  # Of a pool, to say what is usual in it.
 _MOST_DRIFT = 0.25  # The share of any one cohort that may have come or gone.
@@ -161,6 +162,8 @@ class Survey:
     def _judge_layer(self, pool: Pool, layer: int) -> Arrays:
         rows = pool.everything.by_layer[layer]
         judged = self._judge_rows(pool, rows + pool.starts[layer])
+        if len(rows) > _HEAVY_LAYER:
+            pool.edition.shelf.lighten()
         order = block_order(judged.beliefs, judged.lon, judged.lat)
         rows, judged = rows[order].astype(np.int32), judged.take(order)
         places = np.zeros(len(pool.sheets[layer]), np.int32)
