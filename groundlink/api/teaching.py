@@ -58,7 +58,7 @@ class Teaching(Base):
         rubric, endpoints = Rubric(task, classes), read_endpoints(teachers)
         return proposing.propose_served(self._store(), assets, rubric, endpoints, _jpegs, text)
 
-    def label_mappings(self, snapshot: At = None) -> pa.Table:
+    def label_mappings(self, *, snapshot: At = None) -> pa.Table:
         """How many labels each rule has mapped from each source label to each class."""
         return self._snapshot(snapshot).query(
             """

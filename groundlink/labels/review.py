@@ -44,6 +44,8 @@ STATES = f"""
 
 @dataclass(frozen=True)
 class Decision:
+    """A reviewer's word on one asset's label, for `review`."""
+
     asset: str
     task: str
     label: str | None  # None, "?" or "cannot tell" leaves the asset without one.

@@ -87,7 +87,7 @@ def settle(settings: TrainingSettings) -> TrainingSettings:
     if settings.minutes is None and settings.steps is None:
         unset["minutes"] = USUAL_MINUTES
     strategy = one_of(str(settings.strategy), STRATEGIES, "strategy")
-    settled = replace(settings, size=size, recipe=name, strategy=strategy, **unset)  # type: ignore[arg-type]
+    settled = replace(settings, size=size, recipe=name, strategy=strategy, **unset)
     _check(settled)
     return settled
 
