@@ -1,5 +1,6 @@
 """What every part of the suite shares: its rows, and capped processes to measure them in."""
 
+import itertools
 import json
 import os
 import select
@@ -19,6 +20,7 @@ import psutil
 ROOT = Path(__file__).resolve().parents[2]
 MEMORY_CAP = 12 * 10**9
 _POLL_SECONDS = 0.05
+_POLLS_PER_CENSUS = 20  # Finding children reads all of /proc, on the cores that are being timed.
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,14 @@ def capped(
             command, stdout=output, stderr=log, cwd=ROOT, env={**os.environ, **(env or {})}
         )
         exited = os.pidfd_open(process.pid)  # `wait` with a timeout would round the time up.
-        while not select.select([exited], [], [], _POLL_SECONDS)[0]:
-            family = _family(process.pid)
-            peak = max(peak, sum(family.values()))
+        family = [psutil.Process(process.pid)]
+        for poll in itertools.count(1):
+            if select.select([exited], [], [], _POLL_SECONDS)[0]:
+                break
+            if poll % _POLLS_PER_CENSUS == 0:
+                with suppress(psutil.Error):
+                    family[1:] = family[0].children(recursive=True)
+            peak = max(peak, sum(map(_resident, family)))
             if peak > cap:
                 for member in family:
                     with suppress(psutil.Error):
@@ -91,13 +98,11 @@ def capped(
         return Finished(seconds, peak, output.read())
 
 
-def _family(pid: int) -> dict[psutil.Process, int]:
-    resident = {}
-    with suppress(psutil.Error):
-        parent = psutil.Process(pid)
-        for member in (parent, *parent.children(recursive=True)):
-            resident[member] = member.memory_info().rss
-    return resident
+def _resident(process: psutil.Process) -> int:
+    try:
+        return process.memory_info().rss
+    except psutil.Error:
+        return 0
 
 
 def cli(*arguments: str | Path) -> Finished:
