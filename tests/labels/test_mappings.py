@@ -40,5 +40,5 @@ def test_stored_labels_are_mapped_anew_and_keep_their_source(tmp_path):
         "severe": ("2", "manifest@1"),
     }
     assert set(store.sql("select asset from usable_labels")[0].to_pylist()) == {"red tag", "severe"}
-    assert set(store.label_mappings(before)["rule"].to_pylist()) == {"manifest@1"}
+    assert set(store.label_mappings(snapshot=before)["rule"].to_pylist()) == {"manifest@1"}
     assert store.remap_labels(table).snapshot == report["snapshot"]
