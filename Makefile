@@ -37,6 +37,7 @@ docs: $(INSTALLED)
 	$(BIN)/typer groundlink.app.cli.commands utils docs --name groundlink \
 		| $(BIN)/python -c "import html, sys; print(html.unescape(sys.stdin.read()).strip())" > docs/cli.md
 	$(BIN)/python -m docs.sql_views > docs/sql-views.md
+	$(BIN)/python -m docs.python_api > docs/python.md
 
 # DATA=folder of real samples, PARTS="search sql" for only those. See docs/speed.md.
 bench: $(INSTALLED)

@@ -14,7 +14,6 @@ from groundlink.core.errors import (
 )
 
 if TYPE_CHECKING:
-    from groundlink.api.catalogue import Filters
     from groundlink.api.change import change
     from groundlink.api.demo import demo
     from groundlink.api.doctor import doctor
@@ -33,7 +32,6 @@ __all__ = [
     "Decision",
     "EvidenceError",
     "FeatureStore",
-    "Filters",
     "FusionHead",
     "GroundlinkError",
     "ModelError",
@@ -61,7 +59,6 @@ __all__ = [
 
 _LOADED_ON_USE = {
     "FeatureStore": "groundlink.api.facade",
-    "Filters": "groundlink.api.catalogue",
     "list_mappings": "groundlink.core.taxonomy",
     "change": "groundlink.api.change",
     "match": "groundlink.api.matching",
@@ -84,10 +81,14 @@ _LOADED_ON_USE = {
 
 
 def open(path: str | os.PathLike[str]) -> "FeatureStore":
-    """The store in a folder. If there is none yet, the first `ingest` or `build` makes it."""
+    """The store in a folder or at s3://BUCKET/PREFIX. The first `ingest` or `build` makes it."""
     from groundlink.api.facade import FeatureStore
 
     return FeatureStore(path)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 def __getattr__(name: str) -> Any:

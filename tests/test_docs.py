@@ -1,9 +1,12 @@
+import inspect
 import re
+import runpy
 from pathlib import Path
 
 import pytest
 from typer.main import get_command
 
+import groundlink as gl
 from groundlink.app.cli import app
 
 ROOT = Path(__file__).parent.parent
@@ -23,6 +26,18 @@ def test_the_reference_has_every_command_and_option():
         options = [o for parameter in command.params for o in parameter.opts if o.startswith("-")]
         missing = [option for option in options if option not in documented.get(name, "")]
         assert name in documented and not missing, f"{name} {missing}: run `make docs`"
+
+
+def test_the_python_reference_is_the_codes():
+    written = runpy.run_path(str(ROOT / "docs/python_api.py"))["page"]()
+    assert (ROOT / "docs/python.md").read_text("utf-8") == written, "Run `make docs`."
+
+
+def test_every_public_name_is_described():
+    named = [*inspect.getmembers(gl), *inspect.getmembers(gl.FeatureStore)]
+    # A dataclass with no docstring gets its signature as one.
+    bare = [n for n, value in named if (value.__doc__ or f"{n}(").startswith(f"{n}(")]
+    assert [name for name in bare if not name.startswith("_")] == []
 
 
 def test_every_command_can_answer_in_json():

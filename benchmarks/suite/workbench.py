@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 
 import httpx2
+import psutil
 
 import groundlink as gl
 from benchmarks.suite.measure import Bench, Row, capped
@@ -63,8 +64,10 @@ def _requests(scene: str, photo: str) -> dict[str, str]:
 
 
 def _gigabytes(pid: int, field: str) -> float:
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e9
+    """Summed over the server and the processes that run users' SQL."""
+    pids = [pid, *(child.pid for child in psutil.Process(pid).children())]
+    statuses = (Path(f"/proc/{each}/status").read_text() for each in pids)
+    return sum(int(status.partition(f"{field}:")[2].split()[0]) for status in statuses) * 1024 / 1e9
 
 
 def _browse(store: Path) -> dict[str, dict[str, float]]:

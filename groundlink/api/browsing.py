@@ -1,35 +1,34 @@
 """Looking through the assets: pages of them, their pictures and media, and events' coverage."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
+from cachetools import LRUCache
 
-from groundlink.api.base import Base, StrPath
+from groundlink.api import renditions
+from groundlink.api.base import Base
+from groundlink.api.catalogue import Catalogue, Filters, Row
+from groundlink.api.confined_sql import ConfinedSql
+from groundlink.api.listing import LISTED, require_page
 from groundlink.core.errors import UsageError
 from groundlink.core.records import Interval
 from groundlink.ingest.names import is_media_name
 from groundlink.store.locator import Locator
+from groundlink.store.schema import TABLES
 from groundlink.store.snapshot import Snapshot
 
-if TYPE_CHECKING:
-    from cachetools import LRUCache
+Renditions = LRUCache[tuple[Any, ...], bytes]
 
-    from groundlink.api.catalogue import Catalogue, Filters, Row
-
-LARGEST_PAGE = 500
 LARGEST_PICTURE = 2048  # Pixels on the long side.
 LONGEST_CLIP = 120.0  # Seconds.
 MOST_PLACES = 5000
 
 _RENDITION_BYTES = 256 << 20
-LISTED = ("id", "kind", "event", "source", "licence", "text", "duration", "captured_at")
 _FILE = ("id", "kind", "path", "sha256", "part", "linked", "duration", "has_video", "has_audio")
 _PRE_FILE = ("pre_path", "pre_sha256", "pre_part")
 _PLACES = f"""
@@ -68,23 +67,19 @@ class Coverage:
 class Browsing(Base):
     """Renditions are kept in memory only, and reached only through the newest snapshot."""
 
-    def __init__(self, path: StrPath) -> None:
-        super().__init__(path)
+    def __init__(self, store: Base) -> None:
+        super().__init__(store._location)
+        self._opened = store._store()
+        self._confined = ConfinedSql(self._opened.folder.address)
         self._listed: Catalogue | None = None
-        self._renditions: LRUCache[tuple[Any, ...], bytes] | None = None
+        self._renditions: Renditions = LRUCache(_RENDITION_BYTES, getsizeof=len)
         self._browsing = threading.Lock()
 
-    def newest_snapshot(self) -> int:
-        """The number of the snapshot that calls now read."""
-        return self._snapshot().number
-
-    def assets(
-        self, filters: Filters | None = None, *, after: str | None = None, limit: int = 60
-    ) -> Page:
+    def assets(self, filters: Filters, *, after: str | None, limit: int) -> Page:
         """A page of assets in the order of their ids, from the first id above `after`."""
-        require_page_size(limit)
+        require_page(limit)
         catalogue = self._catalogue()
-        chosen = catalogue.select(filters.condition if filters else None)
+        chosen = catalogue.select(filters)
         start = catalogue.start_after(chosen, after)
         rows = catalogue.rows(chosen[start : start + limit], LISTED)
         last = rows["id"][-1].as_py() if start + limit < len(chosen) else None
@@ -96,8 +91,6 @@ class Browsing(Base):
 
     def asset(self, id: str) -> Row:
         """An asset's row, or that of a segment's recording with the segment's `start` and `end`."""
-        from groundlink.store.schema import TABLES
-
         columns = [name for name in TABLES["assets"].columns if name != "digest"]
         row, interval = self._catalogue().observation(id, columns)
         if row["kind"] == "transcript" and row["parent"]:
@@ -107,8 +100,6 @@ class Browsing(Base):
 
     def thumbnail(self, id: str, size: int = 384, *, pre: bool = False) -> bytes:
         """A JPEG of a photo, a scene or its `pre` image, a video's frame, or a sound's waveform."""
-        from groundlink.api import renditions
-
         if not 16 <= size <= LARGEST_PICTURE:
             raise UsageError(f"The size is {size}. Ask for 16 to {LARGEST_PICTURE} pixels.")
         catalogue = self._catalogue()
@@ -130,18 +121,14 @@ class Browsing(Base):
 
     def media(self, id: str) -> Media:
         """The file of an asset, or of a segment's recording, as it came."""
-        from groundlink.api.renditions import playable_type
-
         catalogue = self._catalogue()
         row, _ = catalogue.observation(id, _FILE)
         path = _locate(catalogue, row)
-        media_type = playable_type(path) if row["kind"] in ("video", "audio") else None
+        media_type = renditions.playable_type(path) if row["kind"] in ("video", "audio") else None
         return Media(path, inert_name(row["sha256"], row["path"]), media_type)
 
     def clip(self, id: str, start: float | None = None, end: float | None = None) -> bytes:
         """An MP4 that any browser plays: of a segment, or of up to 120 s of a recording."""
-        from groundlink.api import renditions
-
         catalogue = self._catalogue()
         row, interval = catalogue.observation(id, _FILE)
         if row["kind"] not in ("video", "audio"):
@@ -176,39 +163,26 @@ class Browsing(Base):
         return {"type": "FeatureCollection", "features": features, "total": total}
 
     def _catalogue(self) -> Catalogue:
-        from groundlink.api.catalogue import Catalogue
-
         with self._browsing:
             snapshot, listed = self._snapshot(), self._listed
             if listed is None or listed.snapshot is not snapshot:
-                listed = self._listed = Catalogue(snapshot)
-                if kept := self._renditions:
-                    for key in [key for key in kept if key[0] not in listed]:
-                        del kept[key]
+                listed = self._listed = Catalogue(snapshot, self._confined)
+                for key in [key for key in self._renditions if key[0] not in listed]:
+                    del self._renditions[key]
             return listed
 
     def _rendition(
         self, catalogue: Catalogue, row: Row, form: tuple[Any, ...], make: Callable[[Path], bytes]
     ) -> bytes:
-        from cachetools import LRUCache
-
         key = row["id"], row["sha256"], row["part"], *form
         with self._browsing:
-            if self._renditions is None:
-                self._renditions = LRUCache(_RENDITION_BYTES, getsizeof=len)
-            kept = self._renditions
-            content = kept.get(key)
+            content = self._renditions.get(key)
         if content is None:
             content = make(_locate(catalogue, row))
             with self._browsing:
-                if len(content) <= kept.maxsize and self._listed is catalogue:
-                    kept[key] = content
+                if len(content) <= _RENDITION_BYTES and self._listed is catalogue:
+                    self._renditions[key] = content
         return content
-
-
-def require_page_size(limit: int) -> None:
-    if not 1 <= limit <= LARGEST_PAGE:
-        raise UsageError(f"The limit is {limit}. Ask for 1 to {LARGEST_PAGE} assets a page.")
 
 
 def inert_name(sha256: str, path: str) -> str:

@@ -13,24 +13,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from cachetools import LRUCache, cached
 
-from groundlink.core.errors import UsageError
+from groundlink.api.confined_sql import ConfinedSql, Limits
+from groundlink.api.listing import no_asset
 from groundlink.core.records import Interval
 from groundlink.store.snapshot import Snapshot, literal
 
 Row = dict[str, Any]
 
 FACETS = ("event", "kind", "source", "licence")
-CONDITION_SECONDS = 5.0
+CONDITION_LIMITS = Limits(seconds=5, gigabytes=1.5, answer_bytes=512 << 20)
 
 _MOST_FACET_VALUES = 200
 _REMEMBERED_BYTES = 256 << 20
 _USUAL_BYTES = 4 << 20  # What an answer counts for, at least.
 
 _T = TypeVar("_T")
-
-
-class NotFoundError(UsageError):
-    """An id that names nothing in the newest snapshot."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +58,8 @@ class Filters:
 class Catalogue:
     """Each part is read when it is first needed. Many threads may share one."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
+    def __init__(self, snapshot: Snapshot, confined: ConfinedSql) -> None:
+        self.snapshot, self._confined = snapshot, confined
         answers: LRUCache[Hashable, Any] = LRUCache(
             _REMEMBERED_BYTES, getsizeof=lambda kept: max(_USUAL_BYTES, getattr(kept, "nbytes", 0))
         )
@@ -83,7 +80,7 @@ class Catalogue:
 
     def position(self, id: str) -> int:
         if id not in self:
-            raise NotFoundError(f"The store has no {id!r}. Check the id: it may be withdrawn.")
+            raise no_asset(id)
         return self.start_after(range(len(self)), id) - 1
 
     def require_query(self, id: str) -> None:
@@ -92,24 +89,20 @@ class Catalogue:
         if not len(cut) and id not in self._segments:
             self.position(id)
 
-    def bounded(self, filters: Filters) -> str | pa.Array | None:
-        """The filters as a `where` that is sure to be quick.
+    def ids_where(self, filters: Filters) -> pa.Array:
+        return self._ids.take(self.select(filters)) if filters.condition else self._ids
 
-        A user's own SQL runs here, under the time limit, and goes on as the ids that it chose.
-        """
-        return self.ids_where(filters.condition) if filters.where else filters.condition
-
-    def ids_where(self, condition: str | None) -> pa.Array:
-        return self._ids if condition is None else self._ids.take(self.select(condition))
-
-    def select(self, condition: str | None) -> np.ndarray | range:
-        """The rising positions of the assets that meet a condition, within a time limit."""
-        if condition is None:
+    def select(self, filters: Filters) -> np.ndarray | range:
+        """The rising positions of the assets that pass the filters."""
+        if (condition := filters.condition) is None:
             return range(len(self))
 
         def find() -> np.ndarray:
             query = f"select id from assets where {condition}"
-            found = self.snapshot.database.user_query(query, CONDITION_SECONDS)
+            if filters.where:
+                found = self._confined.run(query, self.snapshot.number, CONDITION_LIMITS)
+            else:
+                found = self.snapshot.database.user_query(query)
             return np.flatnonzero(pc.is_in(self._ids, found[0].cast(pa.string()).combine_chunks()))
 
         return self.remembered(("select", condition), find)

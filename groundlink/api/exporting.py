@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _VECTORS_AT_ONCE = 100_000
 _OPTIONS_OF = {
-    "features": ("modality", "encoder", "where"),
+    "features": ("modality", "encoder", "precision", "where"),
     "hits": ("hits",),
     "clip": ("id",),
     "datasheet": (),
@@ -49,28 +49,19 @@ class ExportReport:
 
 
 class Exporting(Base):
-    def sql(
-        self,
-        query: str,
-        *,
-        seconds: float | None = None,
-        most_rows: int | None = None,
-        gigabytes: float = SQL_GIGABYTES,
-        snapshot: At = None,
-    ) -> pa.Table:
+    def sql(self, query: str, *, gigabytes: float = SQL_GIGABYTES, snapshot: At = None) -> pa.Table:
         """Run one read-only statement on the views. It can reach no file and no network.
 
-        A query that runs for over `seconds`, or gives over `most_rows`, is refused. So is one
-        whose working memory, or whose result, passes `gigabytes`.
+        A query is refused once its working memory, or its result, passes `gigabytes`.
         """
-        return self._snapshot(snapshot).database.user_query(query, seconds, most_rows, gigabytes)
+        return self._snapshot(snapshot).database.user_query(query, gigabytes)
 
     def features(
         self,
         modality: str,
         *,
         encoder: str | None = None,
-        precision: str | None = None,
+        precision: str = "auto",
         where: str | None = None,
         snapshot: At = None,
     ) -> pa.Table:
@@ -102,7 +93,7 @@ class Exporting(Base):
         *,
         modality: str | None = None,
         encoder: str | None = None,
-        precision: str | None = None,
+        precision: str = "auto",
         where: str | None = None,
         hits: SearchResults | StrPath | None = None,
         id: str | None = None,
@@ -115,6 +106,7 @@ class Exporting(Base):
         what = one_of(what, (*VIEWS, "hits", "clip", "datasheet", "tables"), "thing to export")
         takes = _OPTIONS_OF.get(what, ("where",))
         given = {"modality": modality, "encoder": encoder, "where": where, "hits": hits, "id": id}
+        given["precision"] = None if precision == "auto" else precision
         for name, value in given.items():
             if value is not None and name not in takes:
                 raise UsageError(f"--{name} does not apply to {what}. Leave it out.")
@@ -143,13 +135,13 @@ class Exporting(Base):
 
 
 def _feature_tables(
-    snapshot: Snapshot, modality: str, encoder: str | None, precision: str | None, where: str | None
+    snapshot: Snapshot, modality: str, encoder: str | None, precision: str, where: str | None
 ) -> Iterator[pa.Table]:
     """The rows of `features`, in order, a share at a time."""
     from groundlink.encoders.cache import choose_spaces
 
     modality_ = one_of(modality, MODALITIES, "modality")
-    precision = one_of(precision or "auto", ("auto", "fp32", "bf16", "int8"), "precision")
+    precision = one_of(precision, ("auto", "fp32", "bf16", "int8"), "precision")
     spaces = choose_spaces(snapshot, {modality_: encoder} if encoder else None)
     members = snapshot.query(
         """

@@ -19,8 +19,6 @@ from groundlink.api.reviewing import Reviewing
 from groundlink.api.searching import Searching
 from groundlink.api.teaching import Teaching
 from groundlink.api.tracing import Tracing
-from groundlink.api.triaging import Triaging
-from groundlink.api.uploads import Uploads
 from groundlink.api.withdrawing import Withdrawing
 
 
@@ -28,9 +26,7 @@ class FeatureStore(
     Packing,
     DamageMapping,
     Teaching,
-    Triaging,
     Reviewing,
-    Uploads,
     MapBrowsing,
     MapSummaries,
     Matching,

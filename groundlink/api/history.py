@@ -50,6 +50,10 @@ class CompactReport:
 
 
 class History(Base):
+    def newest_snapshot(self) -> int:
+        """The number of the snapshot that calls now read."""
+        return self._snapshot().number
+
     def snapshots(self) -> pa.Table:
         """Every snapshot, oldest first, with its time, operation and tags."""
         return self._snapshot().query("""
@@ -74,7 +78,7 @@ class History(Base):
             elif known != target.number:
                 raise UsageError(
                     f"The tag {name!r} already names snapshot {known}. Choose another name, or "
-                    f"first run `groundlink snapshots tag STORE {name} --remove`."
+                    f"first run `groundlink snapshots untag STORE {name}`."
                 )
         return Tag(name, target.number)
 

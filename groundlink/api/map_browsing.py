@@ -1,4 +1,4 @@
-"""Looking at stored maps: their records, their tiles, and the ground evidence beside them."""
+"""Looking at stored maps: their records, and the ground evidence beside them."""
 
 import json
 from dataclasses import dataclass
@@ -8,14 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from groundlink.api.base import At
-from groundlink.api.browsing import LISTED, Browsing, require_page_size
-from groundlink.api.catalogue import NotFoundError
-from groundlink.core.errors import UsageError, one_of
+from groundlink.api.base import At, Base
+from groundlink.api.listing import LISTED, NotFoundError, require_page
+from groundlink.core.errors import UsageError
 from groundlink.core.geo import distance_km
 from groundlink.store.snapshot import Snapshot
-
-LAYERS = ("map", "post", "pre")
 
 _AS_JSON = ("legend", "settings", "scores", "models")
 _LISTED = "id, kind, asset, event, latest, run, method, buildings, width, height, created_at"
@@ -58,7 +55,7 @@ class MapEvidence:
     total: int  # On all pages.
 
 
-class MapBrowsing(Browsing):
+class MapBrowsing(Base):
     def maps(
         self,
         *,
@@ -69,7 +66,7 @@ class MapBrowsing(Browsing):
         snapshot: At = None,
     ) -> MapPage:
         """A page of damage maps, change maps and registrations, newest first."""
-        _require_page(limit, offset)
+        require_page(limit, offset)
         at = self._snapshot(snapshot)
         rows = at.query(_MAPS, [event and registered_event(at, event), scene])
         return MapPage(rows.slice(offset, limit), len(rows))
@@ -100,32 +97,6 @@ class MapBrowsing(Browsing):
         at = self._snapshot()
         return at.objects.path(find_map(at, id)["sha256"])
 
-    def map_tile(self, id: str, layer: str, level: int, x: int, y: int) -> bytes:
-        """A WebP of the "map", or of its "post" or "pre" image on the map's grid.
-
-        It has 512 pixels a side, each of which spans 2^`level` of the map's.
-        """
-        from groundlink.imagery.map_tiles import MapTile, class_tile, picture_tile
-        from groundlink.imagery.stored_pairs import stored_pair
-
-        layer, tile = one_of(layer, LAYERS, "layer"), MapTile(level, x, y)
-        catalogue = self._catalogue()
-        row = find_map(catalogue.snapshot, id)
-
-        def draw(raster: Path) -> bytes:
-            if layer == "map" and row["kind"] != "match":
-                return class_tile(raster, row["legend"], tile)
-            images: dict[str, Path | None] = {"map": raster}
-            if layer != "map" and row["asset"]:
-                pair = stored_pair(catalogue.snapshot, row["asset"])
-                images["pre"], images["post"] = pair.files(catalogue.snapshot)
-            if (image := images.get(layer)) is None:
-                raise UsageError(f"The store has no {layer} image for {row['id']!r}.")
-            return picture_tile(image, raster, tile)
-
-        file = {"id": row["id"], "sha256": row["sha256"], "part": "", "path": "", "linked": False}
-        return self._rendition(catalogue, file, (layer, tile), draw)
-
     def map_evidence(
         self,
         id: str,
@@ -139,7 +110,7 @@ class MapBrowsing(Browsing):
 
         Distances run from `near` (lon, lat), by default the scene's centre.
         """
-        _require_page(limit, offset)
+        require_page(limit, offset)
         if near and not (abs(near[0]) <= 180 and abs(near[1]) <= 90):
             raise UsageError("Give a longitude within 180 and a latitude within 90.")
         at = self._snapshot(snapshot)
@@ -172,9 +143,3 @@ def _centre(snapshot: Snapshot, map: dict[str, Any]) -> tuple[float, float] | No
     """A scene with no coordinates may still have the position that its source gave."""
     places = [map, *snapshot.query(_SCENE_PLACE, [map["asset"]]).to_pylist()]
     return next(((p["lon"], p["lat"]) for p in places if p["lon"] is not None), None)
-
-
-def _require_page(limit: int, offset: int) -> None:
-    require_page_size(limit)
-    if offset < 0:
-        raise UsageError(f"The offset is {offset}. Count from 0.")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from groundlink.api.base import At, StrPath
 from groundlink.api.evaluating import nothing_to_score, split_to_score, without_leaks
-from groundlink.api.files import plain
+from groundlink.api.files import plain, require_outside
 from groundlink.api.learning import CLASS_TASKS, Learning
 from groundlink.api.linking import score_retrieval
 from groundlink.core.configs import Config, read_config
@@ -26,6 +26,8 @@ from groundlink.store.store import Store
 if TYPE_CHECKING:
     from groundlink.eval.corpus import Trial
     from groundlink.eval.results import Scorer
+
+REPORTED_TASKS = (*CLASS_TASKS, "link")  # Of the runs that have a report of their own.
 
 _MOST_SEEDS = 100
 _COMPARED_INPUTS: tuple[Modality, ...] = ("satellite", "photo")
@@ -74,6 +76,7 @@ class Reporting(Learning):
         tasks = _chosen(tasks, CLASS_TASKS, "task")
         settings_ = _chosen(settings, SETTINGS, "setting")
         methods = _chosen(methods, list_heads(), "fusion method")
+        require_outside(self._location, out)
         store, page, data = self._store(), Path(out, "report.html"), Path(out, "report.json")
         # Both are opened first, so that a folder which cannot be written costs no training.
         with replacing(page) as page_draft, replacing(data) as data_draft:
@@ -102,7 +105,7 @@ class Reporting(Learning):
         from groundlink.eval.results import Scorer
 
         at = self._snapshot(snapshot)
-        runs = [r for r in list_runs(at) if r.id == run and r.task in (*CLASS_TASKS, "link")]
+        runs = [r for r in list_runs(at) if r.id == run and r.task in REPORTED_TASKS]
         if not runs:
             raise UsageError(
                 f"{run!r} is not a type, severity or link run of this store. "

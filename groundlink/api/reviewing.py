@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from groundlink.api.base import At, StrPath
-from groundlink.api.browsing import LARGEST_PAGE, Browsing
+from groundlink.api.base import At, Base, StrPath
 from groundlink.api.files import as_text, format_of, require_outside
 from groundlink.core.drafts import replacing
 from groundlink.core.errors import UsageError, one_of
@@ -23,7 +22,6 @@ from groundlink.store.runs import find_run
 from groundlink.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from groundlink.api.catalogue import Filters
     from groundlink.labels.agreement import Agreement
     from groundlink.labels.audit import Audit
     from groundlink.labels.doubts import Doubts
@@ -44,37 +42,29 @@ class SheetReport:
     snapshot: int
 
 
-class Reviewing(Browsing):
+class Reviewing(Base):
     def review_queue(
         self,
         task: str,
         queue: str = "due",
         *,
-        filters: Filters | None = None,
+        where: str | pa.Array | None = None,
         limit: int | None = None,
     ) -> ReviewQueue:
         """What waits for a reviewer.
 
         "due" is the audit's sample, disputes, and all of validation and test. "doubts" has the
         most doubtful first. "unusable" is what is model-labelled and may not be used. "all" also
-        has what is decided, or has no label.
+        has what is decided, or has no label. `where` is a condition on `assets`, or their ids.
         """
         task, queue = one_of(task, TASKS, "task"), one_of(queue, QUEUES, "queue")
         if limit is not None and limit < 1:
             raise UsageError(f"The limit is {limit}. Ask for at least 1.")
-        catalogue = self._catalogue()
-        at = catalogue.snapshot
-        condition = filters.condition if filters else None
-
-        def read() -> ReviewQueue:
-            chosen = None if condition is None else catalogue.ids_where(condition)
-            doubts = self.doubts(task, snapshot=at.number).doubts if queue == "doubts" else None
-            items, total = read_queue(at, task, queue, chosen, doubts, limit)
-            return ReviewQueue(items, total, classes_of(at, task), at.number)
-
-        if limit is None or limit > LARGEST_PAGE:
-            return read()
-        return catalogue.remembered(("review", task, queue, condition, limit), read)
+        at = self._snapshot()
+        chosen = at.database.assets_where(where or "true") if isinstance(where, str) else where
+        doubts = self.doubts(task, snapshot=at.number).doubts if queue == "doubts" else None
+        items, total = read_queue(at, task, queue, chosen, doubts, limit)
+        return ReviewQueue(items, total, classes_of(at, task), at.number)
 
     def review(self, decisions: Sequence[Decision], *, reviewer: str | None = None) -> ReviewReport:
         """Record a person's decisions. By default the reviewer is whoever is logged in."""
@@ -90,7 +80,6 @@ class Reviewing(Browsing):
         limit: int | None = None,
     ) -> SheetReport:
         """Write a queue as a CSV sheet. For "due", new proposals are first drawn for audit."""
-        from groundlink.api.catalogue import Filters
         from groundlink.labels.sheets import as_sheet
 
         task, queue = one_of(task, TASKS, "task"), one_of(queue, QUEUES, "queue")
@@ -100,7 +89,7 @@ class Reviewing(Browsing):
             raise UsageError(f"{out}: this file exists, and may hold decisions. Name a new one.")
         if queue == "due":
             self.audit_labels()
-        found = self.review_queue(task, queue, filters=Filters(where=where), limit=limit)
+        found = self.review_queue(task, queue, where=where, limit=limit)
         if not found.total:
             return SheetReport(None, 0, found.snapshot)
         with replacing(out) as draft:

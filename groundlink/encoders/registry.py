@@ -83,6 +83,7 @@ def find_encoder(name: str) -> EncoderSpec:
 
 
 def list_encoders() -> list[str]:
+    """The names of the built-in, registered and installed encoders."""
     from importlib.metadata import entry_points
 
     return sorted({*_built_in(), *_registered, *entry_points(group=ENTRY_POINT_GROUP).names})

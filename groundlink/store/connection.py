@@ -76,13 +76,13 @@ class Connection:
     def close(self) -> None:
         self._connection.close()
 
-    def _define(self, name: str) -> None:
-        if name in self._defined:
+    def _define(self, name: str, within: tuple[str, ...] = ()) -> None:
+        """A view's words can include its own name, or that of a view `within` which it is used."""
+        if name in self._defined or name in within:
             return
-        self._defined.add(name)
         if name in VIEWS:
             for word in words(VIEWS[name]):
-                self._define(word)
+                self._define(word, (*within, name))
             sql = VIEWS[name]
             if name == "assets":
                 sql = sql.format(extra_columns=self._extra_columns())
@@ -96,6 +96,9 @@ class Connection:
                 # The unfiltered table gets no name, so no query reaches withdrawn or later rows.
                 rows = self._connection.from_arrow(dataset).filter(self._snapshot.visible)
             rows.select(", ".join(map(identifier, table.columns))).create_view(name)
+        else:
+            return
+        self._defined.add(name)  # Only now, so that one which failed is tried again.
 
     def _extra_columns(self) -> str:
         columns = self._snapshot.read("extra_columns").sort_by("name").to_pylist()

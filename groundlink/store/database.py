@@ -2,8 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -26,10 +25,6 @@ _CATALOGUE = (
 )
 _LEAST_BUNDLES_KEPT = 10_000  # Below this, `provenance` is worked out in a moment.
 _ROWS_IN_A_BATCH = 16_384
-_STREAMED_ERRORS = {
-    "INTERRUPT Error": duckdb.InterruptException,
-    "Out of Memory Error": duckdb.OutOfMemoryException,
-}
 
 
 class Database:
@@ -48,11 +43,7 @@ class Database:
             return cursor.sql(sql, params=list(parameters) or None).to_arrow_table()
 
     def user_query(
-        self,
-        sql: str,
-        seconds: float | None = None,
-        most_rows: int | None = None,
-        gigabytes: float | None = SQL_GIGABYTES,
+        self, sql: str, gigabytes: float | None = SQL_GIGABYTES, most_rows: int | None = None
     ) -> pa.Table:
         """Run one reading statement that a user typed. Past any limit it is refused.
 
@@ -61,7 +52,7 @@ class Database:
         if gigabytes is not None and not 0.1 <= gigabytes <= 1e6:
             raise UsageError(f"The memory limit is {gigabytes} GB. Give 0.1 to a million.")
         try:
-            with self._user_cursor(sql, gigabytes) as cursor, _deadline(cursor, seconds):
+            with self._user_cursor(sql, gigabytes) as cursor:
                 # Parsing can read files (IMPORT DATABASE), so it too needs the sealed connection.
                 statements = cursor.extract_statements(sql)
                 reading = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
@@ -76,8 +67,6 @@ class Database:
                 if most_rows is not None:
                     result = result.limit(most_rows + 1)
                 rows = _fetch(result, gigabytes).rename_columns(names)
-        except duckdb.InterruptException as error:
-            raise UsageError(f"The query ran for over {seconds} s. Ask for less.") from error
         except duckdb.OutOfMemoryException as error:
             raise _too_large("needs", gigabytes) from error
         except duckdb.Error as error:
@@ -87,6 +76,10 @@ class Database:
         if most_rows is not None and len(rows) > most_rows:
             raise UsageError(f"The query gives over {most_rows:,} rows. Add a LIMIT.")
         return rows
+
+    def prepare(self, sql: str, gigabytes: float) -> None:
+        """Define and cache the views that `user_query` would, and run none of the user's SQL."""
+        self._user_cursor(sql, gigabytes).close()
 
     def assets_where(self, condition: str) -> pa.Array:
         """The ids of the assets that meet a user's SQL condition."""
@@ -146,8 +139,8 @@ def _fetch(result: duckdb.DuckDBPyRelation, gigabytes: float | None) -> pa.Table
                 if (size := size + batch.get_total_buffer_size()) > gigabytes * 1e9:
                     raise _too_large("gives", gigabytes)
         except OSError as error:  # An Arrow stream carries only the text of an error.
-            kind = _STREAMED_ERRORS.get(str(error).partition(":")[0], duckdb.Error)
-            raise kind(str(error)) from error
+            is_memory = str(error).startswith("Out of Memory Error")
+            raise (duckdb.OutOfMemoryException if is_memory else duckdb.Error)(error) from error
         return pa.Table.from_batches(batches, reader.schema)
 
 
@@ -157,25 +150,6 @@ def _too_large(verb: str, gigabytes: float | None) -> UsageError:
         f"The query {verb} {amount}. Ask for fewer rows or columns, "
         "or allow more memory with `groundlink sql --gigabytes N`."
     )
-
-
-@contextmanager
-def _deadline(cursor: duckdb.DuckDBPyConnection, seconds: float | None) -> Iterator[None]:
-    done = threading.Event()
-
-    def watch() -> None:
-        wait = seconds
-        while not done.wait(wait):
-            cursor.interrupt()
-            wait = 0.05  # An interrupt that falls between two statements is lost.
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        done.set()
-        watcher.join()
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

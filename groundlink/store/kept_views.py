@@ -34,7 +34,7 @@ def kept_view(snapshot: "Snapshot", view: str) -> KeptFile | None:
         if not _is_whole(snapshot.folder, name):
             _write(snapshot, view, name)
         return KeptFile(view, snapshot.folder.path(name))
-    except (StoreError, OSError, duckdb.IOException) as error:
+    except (StoreError, OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
         log.info(f"`{view}` cannot be cached, so each query works it out anew: {error}")
         return None
 

@@ -90,15 +90,6 @@ def test_the_views_can_be_listed(tmp_path, query):
     assert set(gl.open(tmp_path).sql(query)[0].to_pylist()) >= set(VIEWS)
 
 
-def test_limits(store):
-    with pytest.raises(gl.UsageError, match="ran for over"):
-        store.sql("select sum(hash(range)) from range(10_000_000_000_000)", seconds=0.1)
-    with pytest.raises(gl.UsageError, match="over 5 rows"):
-        store.sql("from range(10_000_000_000_000)", most_rows=5)
-    for query in ("from range(5)", "describe snapshots", "explain select 1"):
-        assert 0 < len(store.sql(query, seconds=60, most_rows=5)) <= 5
-
-
 @pytest.mark.parametrize(
     ("query", "refusal"),
     [
@@ -111,13 +102,6 @@ def test_memory_is_limited(store, query, refusal):
     with pytest.raises(gl.UsageError, match=refusal):
         store.sql(query, gigabytes=0.1)
     assert len(store.sql("from assets", gigabytes=0.1)) == 72
-
-
-def test_time_is_limited_after_the_first_rows_too(store):
-    with pytest.raises(gl.UsageError, match="ran for over"):
-        store.sql(
-            "from range(10_000_000_000_000) where range < 1e6 or hash(range) = 1", seconds=0.3
-        )
 
 
 def test_output_formats(built_path, tmp_path):

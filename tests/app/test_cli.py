@@ -78,3 +78,8 @@ def test_light_commands_import_no_model_library(built_path, arguments):
     assert done.returncode == 0
     assert "typer" in imported
     assert not imported & {"torch", "transformers", "onnxruntime", "faiss", "av", "rasterio"}
+
+
+def test_a_second_condition_is_refused_and_not_dropped(built_path):
+    conditions = ["--where", "kind = 'photo'", "--where=split = 'test'"]
+    assert "given twice" in answer("suggest", built_path, *conditions, code=2)["error"]

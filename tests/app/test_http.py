@@ -13,6 +13,7 @@ from PIL import Image
 
 import groundlink as gl
 from groundlink.api.files import plain
+from groundlink.api.workbench import Workbench
 from groundlink.retrieval import engine
 from groundlink.store.snapshot import Snapshot
 from tests.app.helpers import finished, hits, ingest_rows
@@ -113,12 +114,16 @@ def test_a_withdrawn_asset_vanishes_at_once_and_a_purge_leaves_no_copy(client, b
     assert ids[0] in {hit["id"] for hit in hits(client, id=SCENE, k=50)}
     built.decide(reject=[(ids[0], "hill-fire")])
 
+    workbench = Workbench(built)
+    workbench.thumbnail(ids[0])
+
     gl.open(tmp_path / "store").withdraw(*ids, purge=True)
+    workbench.facets()
     for route, id in asked:
         assert client.get(f"/api/{route}", params={"id": id}).status_code == 404
     assert ids[0] not in {hit["id"] for hit in hits(client, id=SCENE, k=50)}
     assert client.get("/api/search", params={"id": ids[0]}).status_code == 404
-    assert len(built._renditions) == len(built.sql("from rejections")) == 0
+    assert len(workbench._renditions) == len(built.sql("from rejections")) == 0
     on_disk = {path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     assert on_disk.isdisjoint(answer.content for answer in answers)
 
@@ -136,10 +141,8 @@ def test_triage_decisions_last_and_the_next_search_reflects_them(client, built, 
 
     waiting = dict.fromkeys((kept, refused), ("river-flood", []))
     assert queue() == waiting
-    assert [(len(q.assets), q.total) for q in (built.triage(offset=n) for n in (1, 9))] == [
-        (1, 2),
-        (0, 2),
-    ]
+    pages = [client.get("/api/triage", params={"offset": n}).json() for n in (1, 9)]
+    assert [(len(page["assets"]), page["total"]) for page in pages] == [(1, 2), (0, 2)]
     assert ranked()[kept] is ranked()[refused] is None
 
     decisions = {"accept": [[kept, "river-flood"]], "reject": [[refused, "river-flood"]]}
@@ -149,7 +152,7 @@ def test_triage_decisions_last_and_the_next_search_reflects_them(client, built, 
     assert queue() == {refused: (None, ["river-flood"])}
     after = ranked()
     assert (after[kept], refused in after, len(after)) == ("river-flood", False, 12)
-    assert gl.open(tmp_path / "store").triage().assets[0]["rejected"] == ["river-flood"]
+    assert gl.open(tmp_path / "store").sql("from rejections")["asset"].to_pylist() == [refused]
 
     client.post("/api/triage", json={"undo": decisions["accept"] + decisions["reject"]})
     assert queue() == waiting

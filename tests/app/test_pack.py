@@ -13,7 +13,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import groundlink as gl
-from groundlink.api import packing
+from groundlink.api import pack_items
 from groundlink.api.packing import Pick
 from groundlink.app.cli import app
 from tests.app.helpers import ingest_rows
@@ -84,19 +84,21 @@ def test_no_distance_or_score_gives_a_position_back(built, located, tmp_path):
 def test_a_pack_has_a_size_limit_and_omits_what_is_withdrawn_meanwhile(
     built, tmp_path, monkeypatch
 ):
-    ids, draw = ["hill-fire-p1", "hill-fire-p2"], built.thumbnail
+    ids, draw = ["hill-fire-p1", "hill-fire-p2"], pack_items.PackItems.thumbnail
 
-    def withdrawing(id, *arguments):
+    def withdrawing(items, id, *arguments):
         if id == ids[1]:
             built.withdraw(ids[0])
-        return draw(id, *arguments)
+        return draw(items, id, *arguments)
 
-    monkeypatch.setattr(built, "thumbnail", withdrawing)
+    monkeypatch.setattr(pack_items.PackItems, "thumbnail", withdrawing)
     report = built.pack(ids, tmp_path / "pack.html")
     assert (report.items, [failure.source for failure in report.failed]) == (1, ids[:1])
-    monkeypatch.setattr(packing, "MOST_BYTES", 100)
+    monkeypatch.setattr(pack_items, "MOST_BYTES", 100)
     with pytest.raises(gl.UsageError, match="Pick fewer"):
         built.pack(["hill-fire-p3"], tmp_path / "large.html")
+    with pytest.raises(gl.UsageError, match="inside the store"):
+        built.pack(["hill-fire-p3"], tmp_path / "store" / "pack.html")
 
 
 def test_the_command_keeps_positions_and_originals_on_request(located, tmp_path):

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 
 import httpx2
 import pytest
@@ -96,8 +97,9 @@ def test_another_site_can_neither_read_nor_write(client, built):
 
 
 def test_queries_have_time_and_size_limits(client, monkeypatch):
-    monkeypatch.setattr(limits, "SQL_SECONDS", 0.2)
-    monkeypatch.setattr(catalogue, "CONDITION_SECONDS", 0.2)
+    usual = limits.SQL
+    monkeypatch.setattr(limits, "SQL", replace(usual, seconds=0.2))
+    monkeypatch.setattr(catalogue, "CONDITION_LIMITS", limits.SQL)
 
     def refusal(query):
         return client.post("/api/sql", json={"query": query}).json()["error"]
@@ -108,11 +110,19 @@ def test_queries_have_time_and_size_limits(client, monkeypatch):
         assert "ran for over" in slow.json()["error"]
         long = client.get(f"/api/{route}", params=query | {"where": "x" * 20_001})
         assert long.status_code == 422
-    monkeypatch.setattr(limits, "SQL_SECONDS", 30)
+    monkeypatch.setattr(limits, "SQL", replace(usual, seconds=60, gigabytes=0.1))
+    # DuckDB's own limit does not count a value that a function is making.
+    assert "needs over 0.1 GB" in refusal("select len(range(150_000_000))")
+    monkeypatch.setattr(limits, "SQL", replace(usual, seconds=60))
     assert "10,000 rows" in refusal("from range(10001)")
-    assert "MiB" in refusal("select repeat('x', 40000000)")
+    assert "MiB" in refusal("select repeat(repeat('x', 4000), 10000)")
     assert "at most 20000" in refusal("select 1" + " " * 20_000)
     assert client.get("/api/search", params={"text": "x", "k": 501}).status_code == 422
+
+
+@pytest.mark.parametrize("path", ["places?evnt=hill-fire", "assets?kind=photo&kind=video"])
+def test_a_parameter_that_would_be_ignored_is_refused(client, path):
+    assert client.get(f"/api/{path}").status_code == 422
 
 
 def test_uploads_have_size_and_time_limits(client, monkeypatch, tmp_path):

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 import groundlink as gl
+from groundlink.api.workbench import Workbench
 from groundlink.imagery import stored_pairs
 from groundlink.imagery.stored_maps import legend_of, save_map
 from groundlink.imagery.stored_pairs import stored_pair
@@ -24,7 +25,9 @@ def column(store, sql, **options):
 
 
 def tile(store, id, layer, *position):
-    return np.array(Image.open(io.BytesIO(store.map_tile(id, layer, *position))).convert("RGBA"))
+    return np.array(
+        Image.open(io.BytesIO(Workbench(store).map_tile(id, layer, *position))).convert("RGBA")
+    )
 
 
 def test_a_rerun_replaces_its_map_and_another_run_adds_one(store, tmp_path):
@@ -87,13 +90,13 @@ def test_withdrawal_and_purge_reach_maps(store, tmp_path):
     raster.write_bytes(store.map_file(id).read_bytes())
     outline = column(store, f"select footprint from buildings where map = '{id}'")[0]
     pair = stored_pair(store._snapshot(), scene)
-    store.map_tile(id, "map", 0, 0, 0)
+    Workbench(store).map_tile(id, "map", 0, 0, 0)
 
     store.withdraw(scene)
     assert column(store, "select id from maps") == column(store, "select map from buildings")
     assert column(store, "select id from maps") == [kept]
     with pytest.raises(gl.UsageError, match="no map"):
-        store.map_tile(id, "map", 0, 0, 0)
+        Workbench(store).map_tile(id, "map", 0, 0, 0)
     with pytest.raises(gl.EvidenceError, match="withdrawn meanwhile"):
         save_map(store._store(), "change", raster, pair, "ratio")
     with pytest.raises(gl.EvidenceError, match="withdrawn"):
@@ -151,7 +154,7 @@ def test_tiles_of_the_map_and_of_its_scene_line_up(store, tmp_path):
         assert not shown[100:, :, 3].any()
     for position in ((0, 2, 0), (-1, 0, 0), (10**9, 0, 0)):
         with pytest.raises(gl.UsageError, match="has no tile"):
-            store.map_tile(id, "map", *position)
+            Workbench(store).map_tile(id, "map", *position)
 
 
 def test_a_change_map_of_a_scene_with_no_coordinates(store, tmp_path):

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from typer import Typer
 
-from groundlink.core.errors import GroundlinkError
+from groundlink.core.errors import GroundlinkError, UsageError
 from groundlink.core.progress import log
 
 # Scripts call these again and again, so they start without the other commands' modules.
@@ -52,6 +52,9 @@ def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, interrupt)
     try:
+        # Typer would keep only the last, and so act on more than was meant.
+        if sum(word.partition("=")[0] == "--where" for word in sys.argv) > 1:
+            raise UsageError("--where is given twice. Give it once, with `and` between conditions.")
         _app_in(quick or "commands")(prog_name="groundlink")
     except BaseException as error:
         # Typer, DuckDB and Lance each turn Ctrl-C into an exception of their own.

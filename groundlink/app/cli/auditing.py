@@ -6,7 +6,7 @@ from typer import Argument, Option, Typer
 
 import groundlink
 from groundlink.app.cli import options as opt
-from groundlink.app.cli.output import finish, say, show_rows
+from groundlink.app.cli.output import finish, say, say_rest, show_rows, some_of
 
 app = Typer()
 
@@ -47,9 +47,8 @@ def _describe_audit(report: dict[str, Any]) -> None:
         for entry in entries[:_MOST_SHOWN]:
             say(f"{title}: {entry['kind']}: {entry['detail']}")
             if ids := entry["assets"]:
-                more = f" and {len(ids) - _MOST_IDS:,} more" if len(ids) > _MOST_IDS else ""
-                say(f"    {', '.join(ids[:_MOST_IDS])}{more}")
-        _say_more(entries)
+                say(f"    {some_of(ids, _MOST_IDS)}")
+        say_rest(entries, _MOST_SHOWN)
     verdict = "is sound" if report["ok"] else f"has {len(report['findings']):,} findings"
     say(f"Snapshot {report['snapshot']} {verdict}.")
 
@@ -60,9 +59,4 @@ def _describe_trace(trace: dict[str, Any]) -> None:
         if rows := trace[name]:
             say(f"\n{name.title()}")
             show_rows(rows[:_MOST_SHOWN], columns)
-            _say_more(rows)
-
-
-def _say_more(entries: list[Any]) -> None:
-    if len(entries) > _MOST_SHOWN:
-        say(f"... and {len(entries) - _MOST_SHOWN:,} more. --json lists them all.")
+            say_rest(rows, _MOST_SHOWN)

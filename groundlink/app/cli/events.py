@@ -39,9 +39,16 @@ def add(
     as_json: opt.Json = False,
 ) -> None:
     """Register an event."""
-    facts = {"name": name, "start": start, "end": end, "lon": lon, "lat": lat}
     event = groundlink.open(store).add_event(
-        event, hazard, aliases=aliases or (), radius_km=radius_km, **facts
+        event,
+        hazard,
+        name=name,
+        aliases=aliases or (),
+        start=start,
+        end=end,
+        lon=lon,
+        lat=lat,
+        radius_km=radius_km,
     )
     finish({"event": event}, as_json, lambda _: say(f"Registered {event}."))
 
@@ -88,7 +95,7 @@ def unassign(
     store: opt.Store, ids: Ids = None, where: opt.Where = None, as_json: opt.Json = False
 ) -> None:
     """File assets under no event."""
-    changed = groundlink.open(store).assign(None, *ids or (), where=where)
+    changed = groundlink.open(store).unassign(*ids or (), where=where)
     finish({"changed": changed}, as_json, lambda _: say(f"Unassigned {changed:,} assets."))
 
 

@@ -6,7 +6,7 @@ from typer import Argument, Option, Typer
 
 import groundlink
 from groundlink.app.cli import options as opt
-from groundlink.app.cli.output import finish, say, show_rows
+from groundlink.app.cli.output import finish, say, show_rows, some_of
 
 app = Typer()
 snapshots = Typer(help="List, tag and compare snapshots.", no_args_is_help=True)
@@ -29,14 +29,20 @@ def tag(
     store: opt.Store,
     name: Annotated[str, Argument(help="A name that starts with a letter.")],
     snapshot: Annotated[str | None, Option(help="The snapshot. By default, the newest.")] = None,
-    remove: Annotated[bool, Option("--remove", help="Remove the tag instead.")] = False,
     as_json: opt.Json = False,
 ) -> None:
     """Give a snapshot a name that --snapshot accepts."""
-    opened = groundlink.open(store)
-    result = opened.untag(name) if remove else opened.tag(name, snapshot=snapshot)
-    verb = "no longer names" if remove else "names"
-    finish(result, as_json, lambda t: say(f"{t['tag']} {verb} snapshot {t['snapshot']}."))
+    result = groundlink.open(store).tag(name, snapshot=snapshot)
+    finish(result, as_json, lambda t: say(f"{t['tag']} names snapshot {t['snapshot']}."))
+
+
+@snapshots.command()
+def untag(
+    store: opt.Store, name: Annotated[str, Argument(help="A tag.")], as_json: opt.Json = False
+) -> None:
+    """Remove a tag. Its snapshot stays."""
+    result = groundlink.open(store).untag(name)
+    finish(result, as_json, lambda t: say(f"{t['tag']} no longer names snapshot {t['snapshot']}."))
 
 
 @snapshots.command()
@@ -84,9 +90,7 @@ def reinstate(store: opt.Store, ids: Ids, as_json: opt.Json = False) -> None:
 
 def _say_names(title: str, names: list[str]) -> None:
     if names:
-        more = len(names) - _MOST_NAMES_SHOWN
-        rest = f", and {more:,} more that --json lists" if more > 0 else ""
-        say(f"{title}: {', '.join(names[:_MOST_NAMES_SHOWN])}{rest}")
+        say(f"{title}: {some_of(names, _MOST_NAMES_SHOWN)}")
 
 
 def _describe_diff(difference: dict[str, Any]) -> None:

@@ -44,6 +44,16 @@ def show_reasons(title: str, inputs: Sequence[Mapping[str, str]], everything: bo
         print(f"... and {more:,} more. --json lists them all.", file=sys.stderr)
 
 
+def say_rest(entries: Sequence[Any], shown: int, lister: str = "--json") -> None:
+    if len(entries) > shown:
+        say(f"... and {len(entries) - shown:,} more. {lister} lists them all.")
+
+
+def some_of(names: Sequence[str], shown: int) -> str:
+    rest = f", and {len(names) - shown:,} more that --json lists" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + rest
+
+
 def _cell(value: Any, digits: int | None) -> str:
     if isinstance(value, float) and digits:
         return f"{value:.{digits}f}"

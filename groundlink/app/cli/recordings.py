@@ -6,7 +6,7 @@ from typer import Argument, Option, Typer
 
 import groundlink
 from groundlink.app.cli import options as opt
-from groundlink.app.cli.output import finish, say, show_rows
+from groundlink.app.cli.output import finish, say, say_rest, show_rows
 
 app = Typer()
 
@@ -99,8 +99,7 @@ def describe_segment(report: dict[str, Any]) -> None:
             for row in shortened[:_MOST_SHOWN]
         ]
     )
-    if len(shortened) > _MOST_SHOWN:
-        say(f"... and {len(shortened) - _MOST_SHOWN:,} more. The `recordings` view lists them all.")
+    say_rest(shortened, _MOST_SHOWN, "The `recordings` view")
     say("Nothing was deleted. To search all of it: groundlink segment STORE [ID...] --every-window")
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import threading
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlencode
@@ -37,13 +36,12 @@ def serve(
     """
     from groundlink.app.server.application import create_app
     from groundlink.app.server.guard import Access
-    from groundlink.app.server.running import listen, server_for, warm
+    from groundlink.app.server.running import listen, server_for
 
-    opened = groundlink.open(store)
-    opened.newest_snapshot()
     given = os.environ.get("GROUNDLINK_TOKEN") or None
     access = Access.for_host(host, given, allow_host or ())
-    server = server_for(create_app(opened, access, Path(store).resolve().name, tiles))
+    name = Path(store).resolve().name
+    server = server_for(create_app(groundlink.open(store), access, name, tiles, warm=True))
     with listen(host, port) as listener:
         shown = {"0.0.0.0": "localhost", "::": "[::1]"}.get(
             host, f"[{host}]" if ":" in host else host
@@ -53,7 +51,6 @@ def serve(
             url += "?" + urlencode({"token": access.token})
         notice = f"The workbench is at {url}\nPress Ctrl+C to stop it."
         print(json.dumps({"url": url}) if as_json else notice, flush=True)
-        threading.Thread(target=warm, args=[opened], name="warm-up").start()
         server.run([listener])
 
 

@@ -1,21 +1,23 @@
 """The routes, the pages and the guard, put together."""
 
 import mimetypes
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from groundlink.api.catalogue import NotFoundError
 from groundlink.api.facade import FeatureStore
+from groundlink.api.listing import NotFoundError
+from groundlink.api.workbench import Workbench
 from groundlink.app.server import (
     browsing,
     deciding,
@@ -26,7 +28,7 @@ from groundlink.app.server import (
     reviewing,
     searching,
 )
-from groundlink.app.server.common import Store, answer
+from groundlink.app.server.common import Store, answer, refusing_stray_parameters
 from groundlink.app.server.guard import Access, Guard, page_policy
 from groundlink.core.errors import GroundlinkError, ModelError, StoreError
 
@@ -36,14 +38,22 @@ PAGES = sorted(module.stem for module in (WEB / "js" / "pages").glob("*.js"))
 _STATUS = {NotFoundError: 404, ModelError: 503, StoreError: 500}
 
 
-def create_app(store: FeatureStore, access: Access, name: str, tiles: str | None = None) -> ASGIApp:
-    """`name` is the store's, as the pages show it. `tiles` is the address of an online map."""
-    jobs = ingesting.Jobs()
+def create_app(
+    store: FeatureStore, access: Access, name: str, tiles: str | None = None, warm: bool = False
+) -> ASGIApp:
+    """`name` is the store's, as the pages show it. `tiles` is the address of an online map.
+
+    With `warm`, the models load as the server starts, and not at the first search.
+    """
+    workbench, jobs = Workbench(store), ingesting.Jobs()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        if warm:
+            threading.Thread(target=workbench.warm, name="warm-up").start()
         yield
         jobs.close()
+        workbench.close()
 
     app = FastAPI(
         title="groundlink",
@@ -58,9 +68,10 @@ def create_app(store: FeatureStore, access: Access, name: str, tiles: str | None
             (GroundlinkError, HTTPException, RequestValidationError), _explain
         ),
     )
-    app.state.store, app.state.jobs, app.state.answers = store, jobs, searching.Answers()
+    app.state.store, app.state.jobs, app.state.answers = workbench, jobs, searching.Answers()
+    strictly = [Depends(refusing_stray_parameters(app))]
     for routes in (searching, browsing, mapping, deciding, reviewing, querying, ingesting):
-        app.include_router(routes.router, prefix="/api")
+        app.include_router(routes.router, prefix="/api", dependencies=strictly)
 
     @app.get("/api/health", tags=["Server"], status_code=204)
     async def health() -> Response:

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
-from groundlink.api.browsing import require_page_size
 from groundlink.app.server import limits
 from groundlink.app.server.common import Paged, Store, Strict, answer
 from groundlink.labels.review import Decision
@@ -42,8 +41,7 @@ class Draw(Strict):
 @router.get("/review")
 def review_queue(store: Store, page: Annotated[Wanted, Query()]) -> Response:
     """The `items` that wait for a reviewer, and the `classes` to choose from."""
-    require_page_size(page.limit)
-    return answer(store.review_queue(page.task, page.queue, filters=page.filters, limit=page.limit))
+    return answer(store.review_page(page.task, page.queue, page.filters, page.limit))
 
 
 @router.post("/review")

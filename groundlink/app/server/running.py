@@ -1,18 +1,11 @@
-"""Listening, and warming the models before the first search needs them."""
+"""Listening on a port, and running the application there."""
 
 import socket
-import tempfile
-from pathlib import Path
-from typing import Any
 
 import uvicorn
-from PIL import Image
 from starlette.types import ASGIApp
 
-from groundlink.api.catalogue import Filters
-from groundlink.api.facade import FeatureStore
-from groundlink.core.errors import GroundlinkError, UsageError
-from groundlink.core.progress import log
+from groundlink.core.errors import UsageError
 
 _GRACE_SECONDS = 5
 
@@ -41,18 +34,3 @@ def server_for(app: ASGIApp) -> uvicorn.Server:
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     return uvicorn.Server(config)
-
-
-def warm(store: FeatureStore) -> None:
-    """One search by picture and one by words, which load the index, the ranker and the models."""
-    if not store.assets(limit=1).total:
-        return
-    with tempfile.TemporaryDirectory(prefix="groundlink-") as folder:
-        picture = Path(folder, "gradient.png")
-        Image.linear_gradient("L").save(picture)
-        queries: list[dict[str, Any]] = [{"post": picture}, {"text": "flood"}]
-        for query in queries:
-            try:
-                store.search_within(Filters(), **query)
-            except GroundlinkError as error:
-                log.info(f"Not every kind of search is ready: {error}")

@@ -14,8 +14,8 @@ export async function render(query) {
   const run = runs.find(({ id }) => id === query.run) ?? runs[0];
   const report = h("div");
   const score = () => load(report, async () => {
-    await request("report", { run: run.id }); // A frame cannot tell that it is loading, or why it failed.
-    return h("iframe.report", { title: `Report of ${run.id}`, sandbox: "", src: address("/api/report", { run: run.id }) });
+    await request("run-report", { run: run.id }); // A frame cannot tell that it is loading, or why it failed.
+    return h("iframe.report", { title: `Report of ${run.id}`, sandbox: "", src: address("/api/run-report", { run: run.id }) });
   }, spinner("Scoring the run on the test split"));
   if (run.has_report) report.append(h("button.primary", { onclick: score }, "Open the full report"));
   return [title, h(".split",
