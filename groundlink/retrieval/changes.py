@@ -20,7 +20,7 @@ _MEMBERS = ("anchor", "photo", "segment", "post")
 _MANY, _LARGE_SHARE = 100_000, 0.3  # Of a table's rows.
 
 
-def _between(*numbers: int) -> str:
+def between(*numbers: int) -> str:
     low, high = sorted(numbers)
     return f"(added > {low} and added <= {high}) or (ended > {low} and ended <= {high})"
 
@@ -31,16 +31,21 @@ def are_too_many(snapshot: Snapshot, indexed: int) -> bool:
     def is_overrun(table: str) -> bool:
         if (rows := snapshot.dataset(table)) is None or (size := rows.count_rows()) <= _MANY:
             return False
-        changed = rows.count_rows(_between(indexed, snapshot.number))
+        changed = rows.count_rows(between(indexed, snapshot.number))
         return changed > max(_MANY, _LARGE_SHARE * size)
 
     return snapshot.reading(lambda: any(map(is_overrun, ("assets", "bundles", "features"))))
 
 
 class Changes:
-    """`ids` are those of all the candidates that came, went or may have changed."""
+    """`ids` are those of all the candidates that came, went or may have changed.
 
-    def __init__(self, snapshot: Snapshot, indexed: int, standing: Standing) -> None:
+    `encoded` are the keys of the inputs whose vectors did.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, indexed: int, standing: Standing, encoded: np.ndarray
+    ) -> None:
         self._snapshot, self._indexed, self._standing = snapshot, indexed, standing
         assets, segments = (
             self._changed("assets", ["id"]),
@@ -59,13 +64,11 @@ class Changes:
             ]
         )
         self._bundles = values_in(bundles, ["id"])
-        features = self._changed("features", ["content", "part"])
-        inputs = pc.binary_join_element_wise(features["content"], features["part"], "").to_pylist()
         self.ids = touched | values_in(bundles, ["id", "photo", "segment"])
-        self.ids |= self._resting_on(digests([*inputs, *contents, *older]))
+        self.ids |= self._resting_on(np.append(encoded, digests([*contents, *older])))
 
     def _changed(self, table: str, columns: Sequence[str]) -> pa.Table:
-        where = _between(self._indexed, self._snapshot.number)
+        where = between(self._indexed, self._snapshot.number)
         return self._snapshot.history(table, [*columns, "added"], where=where)
 
     def _versions(

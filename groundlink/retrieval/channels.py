@@ -1,6 +1,6 @@
 """One kind of vector, for the candidates of one layer. Equal content is held once."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -24,6 +24,7 @@ _WIDE_ROWS = 2048  # A matrix with no more is kept in float32 too.
 _MEMBERS = sorted(set(MEMBER_OF.values()))
 
 Blocks = Iterator[tuple[np.ndarray, np.ndarray]]  # Rows of a table, and their vectors.
+Offer = tuple[np.ndarray, np.ndarray]  # A matrix, and where each key's vector lies in it, or -1.
 
 
 @dataclass(frozen=True)
@@ -140,9 +141,9 @@ def gather_vectors(
     snapshot: Snapshot,
     channel: Channel,
     sheets: Mapping[Route, tuple[Sheet, np.ndarray]],
-    lenders: Sequence[Vectors],
+    offers: Callable[[np.ndarray], Iterable[Offer]],
 ) -> tuple[Arrays, int]:
-    """Arrays for the sheets' standing rows, and how many vectors the `lenders` did not have."""
+    """Arrays for the sheets' standing rows, and how many vectors were in none of the `offers`."""
     own = {route: channel.keys(sheet) * standing for route, (sheet, standing) in sheets.items()}
     keys = np.unique(np.concatenate(list(own.values())))
     keys = keys[keys != 0]
@@ -166,12 +167,11 @@ def gather_vectors(
             matrix = np.zeros((len(keys), vectors.shape[1]), kind)
         matrix[positions], missing[positions] = vectors, False
 
-    for lender in lenders:
-        theirs = lender.positions(keys)
+    for offered, theirs in offers(keys):
         wanted = np.flatnonzero(missing & (theirs >= 0))
         theirs = theirs[wanted]
         for start in range(0, len(wanted), _BLOCK):
-            fill(wanted[start : start + _BLOCK], lender.matrix[theirs[start : start + _BLOCK]])
+            fill(wanted[start : start + _BLOCK], offered[theirs[start : start + _BLOCK]])
     unlent = int(missing.sum())
     for route, (sheet, _) in sheets.items():
         starts = arrays[f"{route}.starts"]

@@ -26,6 +26,7 @@ from groundlink.retrieval.channels import (
     with_lists,
 )
 from groundlink.retrieval.examples import choose_examples, renew_examples
+from groundlink.retrieval.lenders import Lenders
 from groundlink.retrieval.shelf import Arrays, Shelf
 from groundlink.store.snapshot import Snapshot
 
@@ -64,7 +65,8 @@ class Layer:
         struck: Callable[[Route], np.ndarray] | None = None,
     ) -> None:
         self.files = files or {}
-        self._snapshot, self._shelf, self._saved = edition.snapshot, edition.shelf, edition.saved
+        self._snapshot, self._shelf = edition.snapshot, edition.shelf
+        self._lenders = edition.lenders
         self._read, self._struck, self._once = read, struck, Made()
 
     def sheet(self, route: Route) -> Sheet:
@@ -98,8 +100,8 @@ class Layer:
 
     def gather(self, channel: Channel, routes: Iterable[Route]) -> tuple[Arrays, int]:
         sheets = {route: (self.sheet(route), self.standing(route)) for route in routes}
-        lenders = _lenders(self._shelf, self._saved, channel)
-        return gather_vectors(self._snapshot, channel, sheets, lenders)
+        offers = partial(self._lenders.offers, channel, [sheet for sheet, _ in sheets.values()])
+        return gather_vectors(self._snapshot, channel, sheets, offers)
 
     def save(self, name: str, arrays: Arrays) -> None:
         self.files[name] = self._shelf.put(arrays, name)
@@ -108,14 +110,19 @@ class Layer:
 class Edition:
     def __init__(self, snapshot: Snapshot, spaces: Spaces) -> None:
         self.snapshot, self.spaces, self.channels = snapshot, spaces, feature_channels(spaces)
-        name = "-".join(["features", *dict.fromkeys(spaces[m].id for m in MODALITIES)])
-        self.shelf = Shelf(snapshot.folder, name)
+        self.shelf = Shelf(snapshot.folder, _directory(spaces))
         self._names = [name for name in self.shelf.names() if name.startswith(_EDITION)]
         arrays = self.shelf.get(self._names[-1] if self._names else None)
-        self._record = _record(arrays)
-        self.saved: list[dict[str, str]] = self._record.get("layers", [])
+        self._record = record = _record(arrays)
+        self.lenders = Lenders(snapshot, self.shelf)
+        if arrays and snapshot.committed_at(record["snapshot"]) == record["committed_at"]:
+            self.lenders = Lenders(
+                snapshot, self.shelf, record["snapshot"], record["layers"], arrays
+            )
+        else:  # It may be that of a store that was put back, and went on anew.
+            arrays = None
         self._changes: Changes | None = None
-        opened = self._open(arrays) if arrays else []
+        opened = self._open(arrays) if arrays and not snapshot.captured_by else []
         self._arrays = arrays if opened else None
         self.layers = opened or [Layer(self, partial(_read_all, snapshot, spaces))]
 
@@ -124,12 +131,9 @@ class Edition:
         return bool(self.layers[0].files)
 
     def _open(self, arrays: Arrays) -> list[Layer]:
-        """None of it serves the capture clock, or a store that was put back and went on anew."""
-        snapshot, number = self.snapshot, self._record["snapshot"]
-        if snapshot.captured_by or _committed_at(snapshot, number) != self._record["committed_at"]:
-            return []
-        self.shelf.fetch(files[route] for files in self.saved for route in ROUTES)
-        opened = [{r: self.shelf.get(files[r]) for r in ROUTES} for files in self.saved]
+        snapshot, number, saved = self.snapshot, self._record["snapshot"], self._record["layers"]
+        self.shelf.fetch(files[route] for files in saved for route in ROUTES)
+        opened = [{r: self.shelf.get(files[r]) for r in ROUTES} for files in saved]
         sheets = [{r: Sheet(a) for r, a in own.items() if a} for own in opened]
         if any(len(own) < len(ROUTES) for own in sheets):
             return []
@@ -140,7 +144,7 @@ class Edition:
 
             return [
                 Layer(self, sheets[i].__getitem__, dict(files), partial(struck, i))
-                for i, files in enumerate(self.saved)
+                for i, files in enumerate(saved)
             ]
 
         indexed = layers(np.zeros(0, np.uint64))
@@ -149,7 +153,8 @@ class Edition:
         if are_too_many(snapshot, number):
             return []
         standing = {r: [(each.sheet(r), each.standing(r)) for each in indexed] for r in ROUTES}
-        if not (changes := Changes(snapshot, number, standing)).ids:
+        changes = Changes(snapshot, number, standing, self.lenders.encoded_since)
+        if not changes.ids:
             return indexed
         self._changes, spaces = changes, self.spaces
         fresh = Layer(self, lambda route: Sheet.of(changes.candidates(route, spaces)))
@@ -166,10 +171,11 @@ class Edition:
             return chosen
         return renew_examples(self.snapshot, chosen, self._changes.ids, self._changes.surroundings)
 
-    def lacks(self, channel: Channel, keys: np.ndarray) -> np.ndarray:
+    def lacks(self, channel: Channel, sheet: Sheet) -> np.ndarray:
+        keys = channel.keys(sheet)
         lacking = keys != 0
-        for lender in _lenders(self.shelf, self.saved, channel):
-            lacking &= lender.positions(keys) < 0
+        for _, positions in self.lenders.offers(channel, [sheet], keys):
+            lacking &= positions < 0
         return lacking
 
     def settle(self) -> None:
@@ -216,7 +222,7 @@ class Edition:
         number = self.snapshot.number
         record = {
             "snapshot": number,
-            "committed_at": _committed_at(self.snapshot, number),
+            "committed_at": self.snapshot.committed_at(number),
             "layers": layers,
         }
         if record == self._record:
@@ -235,8 +241,11 @@ class Edition:
         self.shelf.remove({n for n in spare if n in older or self.shelf.changed_at(n) < since})
 
 
-def _lenders(shelf: Shelf, saved: list[dict[str, str]], channel: Channel) -> list[Vectors]:
-    return [Vectors(arrays) for files in saved if (arrays := shelf.get(files.get(channel.file)))]
+def _directory(spaces: Spaces) -> str:
+    """It names each modality's space, but only once that which all three kinds of picture share."""
+    is_shared = spaces["satellite"] == spaces["photo"] == spaces["video"]
+    named = ("photo", "audio", "text") if is_shared else MODALITIES
+    return "-".join(["features", *(spaces[modality].id for modality in named)])
 
 
 def _record(arrays: Arrays | None) -> dict[str, Any]:
@@ -245,11 +254,6 @@ def _record(arrays: Arrays | None) -> dict[str, Any]:
 
 def _files(record: dict[str, Any]) -> list[str]:
     return [file for layer in record.get("layers", ()) for file in layer.values()]
-
-
-def _committed_at(snapshot: Snapshot, number: int) -> str:
-    rows = snapshot.history("snapshots", ["committed_at"], where=f"snapshot = {number}")
-    return str(rows[0].cast(pa.int64()).to_pylist())
 
 
 def _read_all(snapshot: Snapshot, spaces: Spaces, route: Route) -> Sheet:

@@ -47,7 +47,7 @@ def unindexed_assets(snapshot: Snapshot) -> set[str]:
         for layer, channel in product(edition.layers, channels):
             for route in () if layer.saved_vectors(channel) else channel.routes:
                 sheet = layer.sheet(route)
-                rows = layer.standing(route) & edition.lacks(channel, channel.keys(sheet))
+                rows = layer.standing(route) & edition.lacks(channel, sheet)
                 lacking.update(sheet.columns["asset"].filter(rows).to_pylist())
     return lacking
 

@@ -83,7 +83,7 @@ class Snapshot:
         """What a cache keeps, to ask a later snapshot whether it `follows` this one."""
         if self.captured_by or not self.is_whole:
             return ""
-        return f"{self.number} {self.head.snapshot} {self._committed_at(self.head.snapshot)}"
+        return f"{self.number} {self.head.snapshot} {self.committed_at(self.head.snapshot)}"
 
     def follows(self, stamp: str) -> int | None:
         """The stamped snapshot's number, if the `changes` since are all that sets this one apart.
@@ -96,7 +96,7 @@ class Snapshot:
         number, head, time = stamp.split(" ", 2)
         if stamp != self.stamp and (
             int(number) > self.number
-            or time != self._committed_at(int(head))
+            or time != self.committed_at(int(head))
             or self.history("withdrawals", ["id"], where=f"added > {head} or ended > {head}")
         ):
             return None
@@ -204,7 +204,8 @@ class Snapshot:
         """Run groundlink's own SQL on the views, and on any Arrow `tables` given by name."""
         return self.reading(lambda: self.database.query(sql, parameters, tables))
 
-    def _committed_at(self, number: int) -> str:
+    def committed_at(self, number: int) -> str:
+        """As a token, which tells that snapshot from another history's of the same number."""
         rows = self.history("snapshots", ["committed_at"], where=f"snapshot = {number}")
         return str(rows[0].cast(pa.int64()).to_pylist())
 
