@@ -124,6 +124,8 @@ def _voices(waveform: np.ndarray) -> list[Interval]:
 def _detector() -> Any:
     import torch
 
+    import groundlink.encoders.runtimes.ort  # noqa: F401 - Silero would start it with telemetry.
+
     threads = torch.get_num_threads()
     from silero_vad import load_silero_vad
 

@@ -1,7 +1,6 @@
 """ONNX Runtime on the CPU: each graph is compiled once, then loaded from the user's cache."""
 
 import inspect
-import os
 import re
 from collections.abc import Sequence
 from functools import cache
@@ -26,10 +25,8 @@ class OnnxRuntime:
     batch_size = 4
 
     def __init__(self, folder: Path) -> None:
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when the library starts.
-        import onnxruntime
+        from groundlink.encoders.runtimes.ort import onnxruntime
 
-        onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 3

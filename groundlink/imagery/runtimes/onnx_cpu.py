@@ -1,15 +1,10 @@
 """An exported damage network in ONNX Runtime, in fp32. It needs no PyTorch."""
 
-import os
 import tempfile
 from pathlib import Path
 
+from groundlink.encoders.runtimes.ort import onnxruntime
 from groundlink.imagery.runtimes.base import Batch, Probabilities
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read when the library starts.
-import onnxruntime
-
-onnxruntime.disable_telemetry_events()
 
 INPUTS = ("before", "after")
 
