@@ -28,6 +28,24 @@ def test_the_reference_has_every_command_and_option():
         assert name in documented and not missing, f"{name} {missing}: run `make docs`"
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_that_a_page_shows_exists(page):
+    known = dict(commands(get_command(app)))
+    text = page.read_text("utf-8")
+    shell = "\n".join(re.findall(r"^```sh\n(.*?)^```", text, flags=re.M | re.S))
+    shown = re.findall(r"`(groundlink [^`]+)`", text) + re.findall(
+        r"^groundlink [^#|\n]+", shell, re.M
+    )
+    for line in shown:
+        name, *words = line.split()
+        while words and hasattr(known[name], "commands") and words[0][0].isalpha():
+            name = f"{name} {words.pop(0)}"
+            assert name in known, line
+        options = {o for p in known[name].params for o in (*p.opts, *p.secondary_opts)}
+        given = {word.partition("=")[0] for word in words if re.match(r"--[a-z]", word)}
+        assert given <= options | {"--help"}, line
+
+
 def test_the_python_reference_is_the_codes():
     written = runpy.run_path(str(ROOT / "docs/python_api.py"))["page"]()
     assert (ROOT / "docs/python.md").read_text("utf-8") == written, "Run `make docs`."

@@ -34,6 +34,7 @@ def register_head(name: str, head: type[FusionHead]) -> None:
 
 
 def list_heads() -> list[str]:
+    """The names that `train` takes as its method: built in, registered and installed."""
     installed = entry_points(group=ENTRY_POINT_GROUP).names
     return [*BUILT_IN, *sorted({*_registered, *installed} - set(BUILT_IN))]
 
@@ -43,6 +44,7 @@ def method_named(name: str | None) -> str:
 
 
 def get_head(name: str) -> type[FusionHead]:
+    """The class of the fusion head with this name."""
     if head := BUILT_IN.get(name) or _registered.get(name):
         return head
     entry = next(iter(entry_points(group=ENTRY_POINT_GROUP, name=name)), None)
