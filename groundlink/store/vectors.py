@@ -114,8 +114,9 @@ def scan_vectors(
 
     def next_block() -> np.ndarray:
         nonlocal dataset, positions, offsets
-        # After a purge the snapshot reads other files, in which the rows have moved.
-        if (current := snapshot.dataset("features")) is not dataset:
+        # After a purge the snapshot reads other files, in which the rows have moved. It may be
+        # `_find` that learns of it.
+        while (current := snapshot.dataset("features")) is not dataset:
             found, offsets = _find(snapshot, space, keys.take(positions), precision)
             dataset, positions = current, positions[found]
         if dataset is None or len(offsets) == 0:

@@ -44,3 +44,21 @@ def test_a_scan_outlasts_a_purge(store):
             purge(store, ["p0"], [])
         seen |= zip(positions.tolist(), block[:, 0].tolist(), strict=True)
     assert seen == {n: n for n in range(299)}
+
+
+def test_a_purge_that_spares_a_full_fragment_misplaces_no_vector(store, monkeypatch):
+    def merge(dataset):
+        dataset.optimize.compact_files(
+            target_rows_per_fragment=400, materialize_deletions_threshold=0.0
+        )
+
+    monkeypatch.setattr("groundlink.store.commit.merge", merge)
+    with store.commit("test") as commit:
+        keys = [(f"other{n}", "") for n in range(1000)]
+        rows = [np.float32([-1, -1])] * len(keys)
+        commit.put("features", vectors.feature_rows(SPACE.id, "fp32", keys, rows))
+    before = store.snapshot()
+    before.dataset("features")
+    withdraw(store, ["p0"], None)
+    purge(store, ["p0"], [])
+    assert vectors.read_vectors(before, SPACE.id, 2, [("h298", "")]).tolist() == [[298, 2]]
