@@ -15,6 +15,7 @@ from groundlink.core.progress import progress
 from groundlink.core.records import Failure
 from groundlink.curate.near_duplicates import READ_SIDE, fingerprint
 from groundlink.curate.packs import FULL_PACK, Frames, Packs
+from groundlink.media.files import failing_alone
 from groundlink.store.locator import Locator
 from groundlink.store.snapshot import Snapshot
 
@@ -61,7 +62,8 @@ def _make(locator: Locator, pictures: Sequence[Picture], packs: Packs) -> dict[P
     def make(picture: Picture) -> np.ndarray | Failure:
         try:
             path = locator.locate(picture.content, picture.path, picture.linked)
-            return np.stack(list(_decode(path, picture)))
+            with failing_alone(path):
+                return np.stack(list(_decode(path, picture)))
         except EvidenceError as error:
             return Failure(picture.path, f"It was not compared with others: {error.reason}")
 

@@ -14,6 +14,7 @@ from groundlink.encoders.spec import SAMPLE_RATE
 from groundlink.ingest.transcripts import READ_AT_INGEST, transcript_rows
 from groundlink.media.audio import read_audio
 from groundlink.media.captions import Cue
+from groundlink.media.files import failing_alone
 from groundlink.store.locator import Locator
 from groundlink.store.snapshot import Snapshot
 from groundlink.store.store import Store
@@ -95,7 +96,8 @@ class _Job:
             while (start := self._position) < duration:
                 end = min(duration, start + speech.WINDOW_SECONDS)
                 try:
-                    sound = read_audio(path, Interval(start, end), SAMPLE_RATE)
+                    with failing_alone(path):
+                        sound = read_audio(path, Interval(start, end), SAMPLE_RATE)
                     heard = speech.listen(
                         sound, self._state["model"], self._state["language"], device
                     )

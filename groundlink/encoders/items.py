@@ -9,6 +9,7 @@ from typing import Any
 from groundlink.core.errors import EvidenceError
 from groundlink.core.records import Interval, Modality
 from groundlink.encoders.spec import SAMPLE_RATE, FunctionTower, NetworkTower
+from groundlink.media.files import failing_alone
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,12 @@ class Item:
 
 def read_inputs(item: Item, tower: NetworkTower | FunctionTower) -> Iterator[Any]:
     """The inputs whose vectors are averaged into the item's, read one at a time."""
-    for content in _decode(item, tower.short_side):
-        if isinstance(tower, NetworkTower):
-            yield from tower.prepare(content)
-        else:
-            yield content
+    with failing_alone(str(item.path or item.modality)):
+        for content in _decode(item, tower.short_side):
+            if isinstance(tower, NetworkTower):
+                yield from tower.prepare(content)
+            else:
+                yield content
 
 
 def _decode(item: Item, short_side: int | None) -> Iterator[Any]:

@@ -32,6 +32,7 @@ from groundlink.ingest.own_labels import is_used, with_hazards, with_mapping
 from groundlink.ingest.preparation import FAMILY_COLUMNS, Prepared, Preparer
 from groundlink.ingest.registry import AmbiguousEventError, Registry
 from groundlink.ingest.sources import list_sources, locate_source
+from groundlink.media.files import failing_alone
 from groundlink.store.commit import Commit
 from groundlink.store.snapshot import Snapshot
 from groundlink.store.store import Store
@@ -347,7 +348,8 @@ def _prepared(preparer: Preparer, entries: Sequence[Entry]) -> Iterator[tuple[En
 
 def _outcome(preparer: Preparer, entry: Entry) -> _Outcome:
     try:
-        return preparer.prepare(entry)
+        with failing_alone(str(entry.path or entry.listed_at)):
+            return preparer.prepare(entry)
     except EvidenceError as error:
         if isinstance(entry.path, Remote) and "://" not in error.source:  # A download's own name.
             error = EvidenceError(entry.path.url, error.reason)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from groundlink.core.errors import EvidenceError
+from groundlink.core.errors import EvidenceError, GroundlinkError
 from groundlink.media.limits import MAX_TEXT_BYTES, require_within
 
 StrPath = str | os.PathLike[str]
@@ -38,6 +38,8 @@ _BINARY = rb"[\0-\x08\x0e-\x19\x1c-\x1f]"
 _ISO_BOXES = b"ftyp free mdat meta mfra moof moov sidx skip styp uuid wide".split()
 # What Python itself raises on a file's bad text, absurd number or endless nesting.
 _ANY_READER_FAULTS = (OSError, UnicodeError, ArithmeticError, RecursionError)
+UNFORESEEN = "reading it failed unexpectedly"
+_LONGEST_DETAIL = 200
 _NO_SUCH_PATH = (errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 
 
@@ -64,6 +66,25 @@ def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
         for name in (str(path.absolute()), str(path), path.name):
             detail = detail.replace(name, "file")
         raise damaged(path, detail.rstrip(".")) from error
+
+
+@contextmanager
+def failing_alone(source: StrPath) -> Iterator[None]:
+    """Lay what no reader foresaw at this input's door, or it would end its batch on every run.
+
+    A missing library, and a system call that fails outside `reading`, are the machine's faults.
+    """
+    try:
+        yield
+    except (GroundlinkError, ImportError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno is not None:
+            raise
+        detail = f"{type(error).__name__}: {error}"[:_LONGEST_DETAIL]
+        raise EvidenceError(
+            source, f"{UNFORESEEN} ({detail}). Convert it to another format, and report this."
+        ) from error
 
 
 def damaged(path: Path, detail: str) -> EvidenceError:

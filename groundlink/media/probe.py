@@ -5,7 +5,7 @@ from pathlib import Path
 
 from groundlink.core.errors import EvidenceError
 from groundlink.media.documents import read_pdf_pages
-from groundlink.media.files import StrPath, read_text, sniff
+from groundlink.media.files import StrPath, failing_alone, read_text, sniff
 from groundlink.media.info import MediaInfo
 from groundlink.media.stills import describe_still, is_still
 
@@ -14,7 +14,11 @@ __all__ = ["MediaInfo", "probe"]
 
 def probe(path: StrPath) -> MediaInfo:
     """Describe a file by its content. Raises EvidenceError if it cannot serve as evidence."""
-    path = Path(path)
+    with failing_alone(path):
+        return _describe(Path(path))
+
+
+def _describe(path: Path) -> MediaInfo:
     family = sniff(path)
     if family == "recording":
         from groundlink.media.playback import describe_recording

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import groundlink as gl
+from groundlink.media import images
 from tests.collection import draw_photo, write_manifest
 from tests.samples import write_photo
 from tests.toy import ENCODERS
@@ -101,3 +102,19 @@ def test_exported_scenes_keep_pre_and_post_apart(built, tmp_path):
     assert row["vector"] != row["pre_vector"]
     with pytest.raises(gl.UsageError, match="precision int8"):
         built.features("photo", precision="int8")
+
+
+def test_a_decoders_surprise_stops_neither_encoding_nor_splitting(built, tmp_path, monkeypatch):
+    paths = [write_photo(tmp_path / f"new-{seed}.jpg", seed) for seed in (1, 2)]
+    built.ingest(*paths, event="hill-fire")
+    read_image = images.read_image
+
+    def surprising(path, *arguments):
+        if path.read_bytes() == paths[0].read_bytes():
+            raise IndexError("tile 7")
+        return read_image(path, *arguments)
+
+    monkeypatch.setattr(images, "read_image", surprising)
+    encoded, bundled = built.encode(encoders=ENCODERS), built.bundle()
+    assert (encoded.encoded, bundled.split) == (1, 2)
+    assert [failure.source for failure in encoded.failed + bundled.failed] == [str(paths[0])] * 2

@@ -10,6 +10,7 @@ from random import Random
 import pytest
 
 from groundlink.ingest.pipeline import ingest
+from groundlink.media.files import UNFORESEEN
 from groundlink.media.xbd import read_xbd_labels
 from tests.ingest.helpers import write
 from tests.ingest.mutants import MANIFEST, TEXTS, spoilt, write_sources
@@ -29,6 +30,7 @@ def test_a_spoilt_source_costs_no_other(tmp_path):
             assert str(sound) in [planned.path for planned in report.planned]
             for failure in report.failed:
                 assert failure.source and ". " in failure.reason, (name, case)
+                assert UNFORESEEN not in failure.reason, (name, case)
             if name == "xbd" and not report.failed:  # What ingest accepts, training can read.
                 read_xbd_labels(path)
 
@@ -40,6 +42,7 @@ def test_any_text_in_any_cell_or_header_leaves_the_store_usable(store, drive, sq
     records += [plain | {text: "1"} for text in TEXTS] + [{"id": "r", "path": "r.md"}]
     manifest = write(drive / "m.jsonl", *map(json.dumps, records))
     first = ingest(store, [manifest])
+    assert not [failure for failure in first.failed if UNFORESEEN in failure.reason]
     blank_rows = sum(not text.strip() for text in TEXTS)
     assert first.added + len(first.failed) == len(records) - blank_rows
     assert len({row[0] for row in sql("select * from assets")}) == first.added

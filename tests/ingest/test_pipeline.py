@@ -6,7 +6,7 @@ import pytest
 
 from groundlink.core.errors import EvidenceError, StoreError
 from groundlink.core.records import text_sha256
-from groundlink.ingest import pipeline
+from groundlink.ingest import pipeline, preparation
 from groundlink.ingest.events import assign
 from groundlink.ingest.pipeline import ingest
 from groundlink.ingest.transcripts import transcript_rows
@@ -211,6 +211,26 @@ def test_a_full_disk_stops_the_run_and_a_rerun_resumes(store, drive, photos, mon
         with pytest.raises(StoreError, match="No space"):
             ingest(store, [drive])
     assert counts(ingest(store, [drive])) == (1, 0, 2, 0)
+
+
+@pytest.mark.parametrize(
+    "error", [KeyboardInterrupt(), StoreError("gone"), OSError(errno.ENOSPC, "No space left")]
+)
+def test_a_decoders_surprise_fails_its_file_alone(store, drive, photos, monkeypatch, error):
+    cut, raised = preparation._cut, [error, IndexError("tile 7")]
+
+    def surprising(entry, *files):
+        if entry.path == photos[1]:
+            raise raised.pop(0)
+        return cut(entry, *files)
+
+    monkeypatch.setattr(preparation, "_cut", surprising)
+    with pytest.raises(type(error)):
+        ingest(store, [drive])
+    report = ingest(store, [drive])
+    assert counts(report) == (2, 0, 0, 1)
+    assert report.failed[0].source == str(photos[1])
+    assert "IndexError: tile 7" in report.failed[0].reason
 
 
 def test_an_assignment_made_during_a_run_is_kept(store, drive, photos, monkeypatch, sql):
