@@ -1,7 +1,9 @@
 import json
+import signal
 import subprocess
 import sys
 
+import httpx2
 import pytest
 
 import groundlink as gl
@@ -38,3 +40,16 @@ def test_search_by_id_loads_no_model(built_path):
     loaded = loaded_by("search", built_path, "--id", scene, "--json", first="import tests.toy")
     assert "groundlink.retrieval.engine" in loaded
     assert not loaded & {*MODELS, *ELSEWHERE, "onnxruntime", "tokenizers"}
+
+
+def test_ctrl_c_is_how_the_server_stops_and_no_error(tmp_path, ctrl_c):
+    gl.open(tmp_path).add_event("any")
+    command = [sys.executable, "-m", "groundlink", "serve", tmp_path, "--port=0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            url = json.loads(server.stdout.readline())["url"]
+            httpx2.get(f"{url}api/health", timeout=120, trust_env=False).raise_for_status()
+            server.send_signal(signal.SIGINT)
+            assert (server.wait(120), server.stdout.read()) == (0, b"")
+        finally:
+            server.kill()

@@ -6,7 +6,9 @@ from typer import Argument, Option
 
 from groundlink.core.errors import UsageError
 
-Store = Annotated[str, Argument(help="The store's folder, or s3://BUCKET/PREFIX.", show_default=False)]
+Store = Annotated[
+    str, Argument(help="The store's folder, or s3://BUCKET/PREFIX.", show_default=False)
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Snapshot = Annotated[
     str | None,

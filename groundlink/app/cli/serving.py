@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlencode
@@ -51,7 +52,8 @@ def serve(
             url += "?" + urlencode({"token": access.token})
         notice = f"The workbench is at {url}\nPress Ctrl+C to stop it."
         print(json.dumps({"url": url}) if as_json else notice, flush=True)
-        server.run([listener])
+        with suppress(KeyboardInterrupt):  # Uvicorn stops cleanly, and then raises it again.
+            server.run([listener])
 
 
 @app.command()
