@@ -1,4 +1,4 @@
-"""An index never gives a vector that the snapshot would not."""
+"""What a search keeps, on disk or in memory, gives nothing that the snapshot would not."""
 
 import shutil
 
@@ -63,6 +63,16 @@ def test_a_store_that_went_another_way_borrows_nothing(store, tmp_path):
     store.index()
     shutil.copytree(tmp_path / "store/cache", tmp_path / "other/cache", dirs_exist_ok=True)
     assert score(other) == 1
+
+
+def test_a_condition_that_duckdb_runs_as_a_join_keeps_its_rows(store):
+    photos = many("photo", 300, event=None)
+    add(store._store(), *(photo | {"width": n % 7} for n, photo in enumerate(photos)))
+    imported(store, UP, [f"photo{n}" for n in range(0, 300, 2)])
+    expected = {f"photo{n}" for n in range(0, 300, 2) if n % 7 in (1, 3, 5)}
+    for where in ("width in (1, 3, 5)", "width in (from range(1, 100000, 2))"):
+        found = store.nearest(UP, encoder="own", k=300, where=where)
+        assert set(found["id"].to_pylist()) == expected
 
 
 def test_spaces_that_differ_in_any_modality_have_their_own_index(built):
