@@ -126,8 +126,8 @@ def write_table(table: pa.Table, out: StrPath, format: str | None = None) -> Non
         return
     with replacing(out) as draft:
         if format in MAP_FORMATS:
-            from groundlink.api.maps import write_map
+            from groundlink.api.layers import write_layer
 
-            write_map(flat(table), draft, format)
+            write_layer(flat(table), draft, format)
         else:
             draft.write_text(as_text(table, format), "utf-8", newline="")

@@ -79,7 +79,8 @@ def _described(model: type[Ranked]) -> dict[str, Any]:
 async def search(request: Request) -> Response:
     """Rank evidence against a stored asset or words. A match is the same event, not street."""
     store, query = request.app.state.store, request.scope["query_string"]
-    kept = request.app.state.answers.of(store.newest_snapshot())
+    # Off the event loop, as for a store in a bucket this is a request.
+    kept = request.app.state.answers.of(await run_in_threadpool(store.newest_snapshot))
     if (document := kept.get(query)) is None:
         asked = _parsed(Asked, request)
         options = asked.options | {"id": asked.id, "text": asked.text}

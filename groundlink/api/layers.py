@@ -13,7 +13,7 @@ from groundlink.core.errors import UsageError
 _DRIVERS = {"geojson": ("GeoJSON", {"RFC7946": "YES"}), "gpkg": ("GPKG", {})}
 
 
-def write_map(table: pa.Table, path: Path, format: str) -> None:
+def write_layer(table: pa.Table, path: Path, format: str) -> None:
     """A row stands on its `footprint`, else at its `lon` and `lat`, else has no geometry."""
     names = set(table.column_names)
     if not ({"lon", "lat"} <= names or "footprint" in names):
