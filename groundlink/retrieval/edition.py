@@ -5,11 +5,10 @@ new layer, so neither a search nor `index` does work for the rest of the store.
 """
 
 import json
-import threading
 import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,31 +26,15 @@ from groundlink.retrieval.channels import (
 )
 from groundlink.retrieval.examples import choose_examples, renew_examples
 from groundlink.retrieval.lenders import Lenders
+from groundlink.retrieval.made import Made
 from groundlink.retrieval.shelf import Arrays, Shelf
 from groundlink.store.snapshot import Snapshot
-
-T = TypeVar("T")
 
 _FORMAT = 2  # Raise it when a saved array would come out differently.
 _EDITION = f"edition{_FORMAT}"
 _LAYER_RATIO = 4  # A layer is merged with those after it unless it is this many times larger.
 _LEAST_LAYER = 5000  # Rows, over all routes.
 _ABANDONED_SECONDS = 24 * 3600
-
-
-class Made:
-    """Things made on first use, each once however many threads ask."""
-
-    def __init__(self) -> None:
-        self.things: dict[Hashable, Any] = {}
-        self._locks: dict[Hashable, threading.Lock] = {}
-
-    def __call__(self, key: Hashable, make: Callable[[], T]) -> T:
-        if key not in self.things:
-            with self._locks.setdefault(key, threading.Lock()):
-                if key not in self.things:
-                    self.things[key] = make()
-        return self.things[key]
 
 
 class Layer:

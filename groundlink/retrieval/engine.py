@@ -13,11 +13,12 @@ from groundlink.core.records import Modality, Role, Route, Setting, Split
 from groundlink.encoders.cache import choose_spaces
 from groundlink.fusion.link_head import Examples, head_from
 from groundlink.retrieval.candidates import digests, roles_of
-from groundlink.retrieval.edition import Edition, Made
+from groundlink.retrieval.edition import Edition
 from groundlink.retrieval.examples import choose_examples, examples_of
 from groundlink.retrieval.filters import Filters
 from groundlink.retrieval.hits import Rejected
 from groundlink.retrieval.link import LinkRanker
+from groundlink.retrieval.made import Made
 from groundlink.retrieval.paper import PaperRanker
 from groundlink.retrieval.pool import Embedding, Pool
 from groundlink.retrieval.queries import pooled_query, stored_queries

@@ -163,7 +163,6 @@ def _blocks(matrix: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
 
 
 def build_lists(matrix: np.ndarray) -> Arrays:
-
     random, lists = np.random.default_rng(0), 2 * math.isqrt(len(matrix))
     drawn = random.permutation(len(matrix))
     sample = matrix[np.sort(drawn[_TRIALS:][: _POINTS_PER_LIST * lists])].astype(np.float32)

@@ -14,9 +14,10 @@ from groundlink.core.features import Features, Spaces
 from groundlink.core.records import Route, Setting
 from groundlink.retrieval.candidates import Sheet, digests, mixed, roles_of
 from groundlink.retrieval.channels import Vectors, learnt_channel
-from groundlink.retrieval.edition import Edition, Layer, Made
+from groundlink.retrieval.edition import Edition, Layer
 from groundlink.retrieval.exact import Found, merged
 from groundlink.retrieval.facts import Facts
+from groundlink.retrieval.made import Made
 
 T = TypeVar("T")
 

@@ -16,8 +16,8 @@ from groundlink.fusion.link_newcomers import MOST_ANCHORS, Newcomers
 from groundlink.retrieval.beliefs import Beliefs, Judge
 from groundlink.retrieval.blocks import Blocks, block_order
 from groundlink.retrieval.candidates import digests, mixed
-from groundlink.retrieval.edition import Made
 from groundlink.retrieval.exact import Found, best_of, merged
+from groundlink.retrieval.made import Made
 from groundlink.retrieval.pool import Pool, Selection
 from groundlink.retrieval.shelf import Arrays
 
