@@ -10,7 +10,7 @@ import pyarrow as pa
 from groundlink.core.features import Features, Space, Spaces
 from groundlink.core.records import ROUTES, Role, Route
 from groundlink.retrieval.candidates import Sheet, mixed, slots_of, spans
-from groundlink.retrieval.exact import Found, scan, suits_cards
+from groundlink.retrieval.exact import SMALL_ROWS, Found, scan, suits_cards
 from groundlink.retrieval.lists import Allowed, InvertedLists, build_lists
 from groundlink.retrieval.shelf import Arrays
 from groundlink.store.snapshot import Snapshot
@@ -20,7 +20,6 @@ from groundlink.store.vectors import MEMBER_OF, locate, read_features, scan_vect
 EXACT_LIMIT = 20_000
 
 _BLOCK = 20_000
-_WIDE_ROWS = 2048  # A matrix with no more is kept in float32 too.
 _MEMBERS = sorted(set(MEMBER_OF.values()))
 
 Blocks = Iterator[tuple[np.ndarray, np.ndarray]]  # Rows of a table, and their vectors.
@@ -102,7 +101,7 @@ class Vectors:
     def of(self, route: Route, rows: np.ndarray) -> np.ndarray:
         """In float32, with zeros where a candidate has none."""
         positions = self.arrays[f"{route}.positions"][rows]
-        if len(self.matrix) <= _WIDE_ROWS:
+        if len(self.matrix) <= SMALL_ROWS:
             return self._wide.take(positions, 0)
         if (present := positions >= 0).all():
             return self.matrix.take(positions, 0).astype(np.float32, copy=False)
@@ -124,7 +123,8 @@ class Vectors:
 
     def best(self, probes: np.ndarray, count: int, allowed: Allowed) -> list[Found]:
         if self._lists is None or suits_cards(probes, count):
-            return scan(self.matrix, allowed.positions, probes, count)
+            matrix = self._wide[:-1] if len(self.matrix) <= SMALL_ROWS else self.matrix
+            return scan(matrix, allowed.positions, probes, count)
         return self._lists.best(probes, count, allowed)
 
     def holders(self, route: Route, found: Found) -> Found:

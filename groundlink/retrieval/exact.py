@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from groundlink.encoders.devices import gpu_count
 
 Found = tuple[np.ndarray, np.ndarray]  # Positions and their scores, the best first.
 
-_NUMPY_ROWS = 2048  # A matrix with no more is not worth importing FAISS for.
+SMALL_ROWS = 2048  # A matrix with no more is kept in float32, and is not worth importing FAISS for.
 _CACHED_ROWS = 1024  # As many as stay in a core's cache between being gathered and scored.
 _FEW_PROBES = 8
 _BLOCK_CELLS = 2**23
@@ -37,6 +38,21 @@ def merged(parts: list[Found], count: int) -> Found:
     return positions[best], scores[best]
 
 
+@contextmanager
+def in_this_thread() -> Iterator[None]:
+    """For one probe. FAISS's idle threads spin, as NumPy's do, and each pool then stalls the other
+    for milliseconds. OpenMP keeps the setting for each calling thread.
+    """
+    import faiss
+
+    threads = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(threads)
+
+
 def cards() -> int:
     """How many cards FAISS can use. Its CPU build finds none."""
     if not gpu_count():
@@ -54,7 +70,7 @@ def scan(matrix: np.ndarray, among: np.ndarray, probes: np.ndarray, count: int) 
     """For each probe, the `count` of the rows `among` that have the greatest product with it."""
     if len(among) == 0:
         return [(among, np.zeros(0, np.float32))] * len(probes)
-    if len(matrix) > _NUMPY_ROWS and len(probes) <= _FEW_PROBES:
+    if len(matrix) > SMALL_ROWS and len(probes) <= _FEW_PROBES:
         return [scan_for_one(matrix, among, probe, count) for probe in probes]
     if suits_cards(probes, count):
         try:
@@ -63,7 +79,7 @@ def scan(matrix: np.ndarray, among: np.ndarray, probes: np.ndarray, count: int) 
             log.warning(f"The GPU could not search ({error}), so the CPU does.")
     best = [(among[:0], np.zeros(0, np.float32))] * len(probes)
     for rows in _blocks(among, _BLOCK_CELLS // max(len(probes), matrix.shape[1]) + 1):
-        for i, scores in enumerate(probes @ matrix[rows].astype(np.float32).T):
+        for i, scores in enumerate(probes @ matrix[rows].astype(np.float32, copy=False).T):
             own = best_of(scores, count)
             best[i] = merged([best[i], (rows[own], scores[own])], count)
     return best
@@ -79,7 +95,8 @@ def scan_for_one(matrix: np.ndarray, among: np.ndarray, probe: np.ndarray, count
             len(probe), faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
         )
         index.add_sa_codes(matrix.take(rows, 0).view(np.uint8))
-        scores, best = index.search(probe[None], min(count, len(rows)))
+        with in_this_thread():
+            scores, best = index.search(probe[None], min(count, len(rows)))
         parts.append((rows[best[0]], scores[0]))
     return merged(parts, count)
 

@@ -119,12 +119,12 @@ class _Resident:
             if getattr(local, "connection", None) is not connection:
                 local.cursor = connection.cursor().execute("begin transaction read only")
                 local.connection = connection
-            found = local.cursor.execute(f'select "#" from resident where ({where})').fetchnumpy()
+            found = local.cursor.sql(f'select "#" from resident where ({where})').to_arrow_table()
         except duckdb.Error:
             local.connection = None  # Its transaction may be spoilt.
             return None
         # A condition that DuckDB runs as a join can lose the order. If not, this sort is linear.
-        rows, end = np.sort(found["#"], kind="stable"), self._pool.starts[-1]
+        rows, end = np.sort(found["#"].to_numpy(), kind="stable"), self._pool.starts[-1]
         split = np.searchsorted(rows, np.int32(end))
         return [rows[:split], rows[split:] - end]
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from groundlink.core.features import unit
 from groundlink.core.progress import log
-from groundlink.retrieval.exact import Found, cards, scan, scan_for_one
+from groundlink.retrieval.exact import Found, cards, in_this_thread, scan, scan_for_one
 from groundlink.retrieval.shelf import Arrays
 
 # Of choosing lists: with no filter, and with one. Then of choosing codes, in those two cases.
@@ -141,9 +141,10 @@ class InvertedLists:
         probe, point = probe @ self._arrays["rotation"], faiss.swig_ptr
         scores, positions = np.empty(depth, np.float32), np.empty(depth, np.int64)
         given = point(probe), depth, point(lists), point(products)
-        self._index.search_preassigned_c(
-            1, *given, point(scores), point(positions), False, parameters
-        )
+        with in_this_thread():
+            self._index.search_preassigned_c(
+                1, *given, point(scores), point(positions), False, parameters
+            )
         return positions[positions >= 0]
 
 
