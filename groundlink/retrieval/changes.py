@@ -59,7 +59,7 @@ class Changes:
         columns = ["id", *_MEMBERS]
         bundles = pa.concat_tables(
             [
-                self._changed("bundles", ["id", *_MEMBERS]).select(columns),
+                self._changed("bundles", columns),
                 *(self._versions("bundles", member, older, columns) for member in _MEMBERS),
             ]
         )
@@ -69,7 +69,7 @@ class Changes:
 
     def _changed(self, table: str, columns: Sequence[str]) -> pa.Table:
         where = between(self._indexed, self._snapshot.number)
-        return self._snapshot.history(table, [*columns, "added"], where=where)
+        return self._snapshot.history(table, columns, where=where)
 
     def _versions(
         self, table: str, column: str, values: Collection[str], columns: Sequence[str]
@@ -77,9 +77,10 @@ class Changes:
         return self._snapshot.history(table, columns, where="true", matching=(column, values))
 
     def _arrived(self, changed: pa.Table) -> set[str]:
-        low = min(self._indexed, self._snapshot.number)
-        earlier = changed.filter(pc.field("added") <= low)
-        return values_in(changed, ["id"]) - values_in(earlier, ["id"])
+        """An asset that was once removed, and has come back, is not new."""
+        low, ids = min(self._indexed, self._snapshot.number), values_in(changed, ["id"])
+        versions = self._versions("assets", "id", ids, ["id", "added"])
+        return ids - values_in(versions.filter(pc.field("added") <= low), ["id"])
 
     def _withdrawn(self) -> tuple[set[str], set[str]]:
         """Withdrawing and reinstating flag rows in place, in every snapshot at once."""

@@ -54,14 +54,19 @@ def tidy(newest: Snapshot) -> Tidied:
 
 def scrub(newest: Snapshot) -> None:
     """Leave no file that may hold what the newest head does not, whoever is reading it."""
-    folder = newest.folder
-    folder.renew_generation()  # From here on, no machine adds to the cache what it read before.
-    folder.remove(head_name(n) for n in head_numbers(folder) if n < newest.number)
-    _keep_versions(folder, [newest.number])
-    folder.remove([CACHE])
-    folder.clear_scratch(unheld_seconds=-math.inf)
+    empty_cache(newest)
+    _keep_versions(newest.folder, [newest.number])
+    newest.folder.clear_scratch(unheld_seconds=-math.inf)
     _remove_orphans(newest)
-    folder.renew_generation()  # And none keeps what it fetched meanwhile.
+    newest.folder.renew_generation()  # So that no machine keeps what it fetched meanwhile.
+
+
+def empty_cache(newest: Snapshot) -> None:
+    """For good: a job that opened an earlier head can put nothing back."""
+    folder = newest.folder
+    folder.renew_generation()
+    folder.remove(head_name(n) for n in head_numbers(folder) if n < newest.number)
+    folder.remove([CACHE])
 
 
 def _remove_versions(newest: Snapshot, recent: int) -> list[int]:

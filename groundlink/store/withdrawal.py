@@ -9,12 +9,13 @@ import pyarrow.compute as pc
 
 from groundlink.core.errors import StoreError, UsageError
 from groundlink.store.commit import Commit
+from groundlink.store.folder import CACHE
 from groundlink.store.schema import TABLES
 from groundlink.store.schema.table import Ties
 from groundlink.store.snapshot import Snapshot
 from groundlink.store.store import Store
 from groundlink.store.tables import any_among, delete_rows, update_rows, values_in
-from groundlink.store.upkeep import scrub
+from groundlink.store.upkeep import empty_cache, scrub
 from groundlink.store.withdrawn import Withdrawal, Withdrawn
 
 _BYTES = ("sha256", "pre_sha256")
@@ -49,11 +50,15 @@ def purge(store: Store, ids: Sequence[str], runs: Collection[str]) -> None:
                 delete_rows(commit.dataset(name), gone)
                 commit.merge(name)
         _forget_loose_files(commit)
+        # An index follows ended rows, but not deleted ones, and the next step may never run.
+        commit.base.folder.remove([CACHE])
     with store.commit("purged") as commit:
         chosen = _standing(commit, ids)
         commit.discard(chosen.contents)
         scrub(commit.base)
         _save(commit, [replace(w, purged_at=commit.time) for w in chosen.all if not w.purged_at])
+    with store.commit("purged") as commit:
+        empty_cache(commit.base)  # A job may have started between the two commits.
 
 
 def reinstate(store: Store, ids: Sequence[str]) -> Withdrawn:

@@ -224,6 +224,27 @@ def test_no_job_can_save_a_run_a_label_or_an_index_of_what_was_withdrawn(built, 
     assert store.folder.files_under("cache") == set()
 
 
+def test_a_job_that_starts_during_a_purge_leaves_nothing_in_the_cache(built, monkeypatch):
+    started, scrub = [], withdrawal.scrub
+    monkeypatch.setattr(withdrawal, "scrub", lambda newest: (started.append(newest), scrub(newest)))
+    built.withdraw(PHOTO, purge=True)
+
+    folder = started[0].folder
+    folder.create("cache/late", b"read before the purge")
+    assert not folder.path("cache/late").exists()
+
+
+def test_a_purge_that_stops_halfway_leaves_no_index(built, monkeypatch):
+    def interrupt(newest):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(withdrawal, "scrub", interrupt)
+    assert built._store().folder.files_under("cache/indexes")
+    with pytest.raises(KeyboardInterrupt):
+        built.withdraw(PHOTO, purge=True)
+    assert built._store().folder.files_under("cache") == set()
+
+
 def test_other_runs_keep_their_weights_unless_asked(built):
     store = built._store()
     [link] = runs.list_runs(store.snapshot())

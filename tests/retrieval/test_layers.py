@@ -57,6 +57,18 @@ def test_rows_follow_every_kind_of_change(built, tmp_path, monkeypatch):
     check_rows(built, first)
 
 
+def test_an_asset_that_comes_back_returns_to_its_bundles(built):
+    store = built._store()
+    (video,) = built.sql("select min(asset) from segments")[0].to_pylist()
+    row = store.snapshot().read("assets", matching=("id", [video]))
+    with store.commit("test") as commit:
+        commit.end("assets", [{"id": video}])
+    built.index()
+    with store.commit("test") as commit:
+        commit.put("assets", row)
+    check_rows(built)
+
+
 def test_a_stale_index_gives_the_hits_of_none(built, tmp_path):
     add_unassigned(built, tmp_path)
     built.encode(encoders=ENCODERS)
