@@ -47,8 +47,9 @@ def out_of_fold(
         if len(taught) == 1:
             probabilities[held, taught[0]] = 1
         else:
-            model = LogisticRegression(C=_INVERSE_PENALTY, tol=1e-3, max_iter=300)
-            model.fit(vectors[fitted], labels[fitted])
+            model, rows = LogisticRegression(tol=1e-3, max_iter=300), vectors[fitted]
+            # Weights stand for `C`, which scikit-learn 1.10 renames.
+            model.fit(rows, labels[fitted], sample_weight=np.full(len(rows), _INVERSE_PENALTY))
             probabilities[np.ix_(held, taught)] = model.predict_proba(vectors[held])
         probabilities[held[common[labels[held]] & ~np.isin(labels[held], taught)]] = np.nan
     return probabilities

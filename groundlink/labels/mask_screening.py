@@ -108,8 +108,9 @@ class MaskJudge:
 
 
 def _fit(features: np.ndarray, targets: np.ndarray, inverse_penalty: float) -> Pipeline:
-    model = LogisticRegression(C=inverse_penalty, tol=1e-2, max_iter=200)
-    return make_pipeline(StandardScaler(), model).fit(features, targets)
+    model = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-2, max_iter=200))
+    weights = np.full(len(targets), inverse_penalty)  # For `C`, which scikit-learn 1.10 renames.
+    return model.fit(features, targets, logisticregression__sample_weight=weights)
 
 
 def _logit(share: float) -> float:

@@ -98,7 +98,7 @@ def locate(snapshot: Snapshot, members: pa.Table, roles: Iterable[Role]) -> dict
         inputs = found.filter(pc.equal(found["role"], role))
         own = Located.of(inputs.select(["content", "part"]))
         rows = pc.index_in(column, inputs["id"]).fill_null(-1).to_numpy()
-        located[role] = Located(own.keys, np.append(own.rows, -1)[rows])
+        located[role] = Located(own.keys, np.append(own.rows, np.int64(-1))[rows])
     return located
 
 
