@@ -19,6 +19,7 @@ import psutil
 
 ROOT = Path(__file__).resolve().parents[2]
 MEMORY_CAP = 12 * 10**9
+_MOST_SECONDS = 3600
 _POLL_SECONDS = 0.05
 _POLLS_PER_CENSUS = 20  # Finding children reads all of /proc, on the cores that are being timed.
 
@@ -69,7 +70,7 @@ class Finished:
 def capped(
     command: Sequence[str | Path], cap: int = MEMORY_CAP, env: Mapping[str, str] | None = None
 ) -> Finished:
-    """Run a command to its end, or kill it once it holds more memory than `cap`."""
+    """Run a command to its end, or kill it after an hour or above `cap` bytes of memory."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
         started, peak = time.perf_counter(), 0
         process = subprocess.Popen(
@@ -84,7 +85,7 @@ def capped(
                 with suppress(psutil.Error):
                     family[1:] = family[0].children(recursive=True)
             peak = max(peak, sum(map(_resident, family)))
-            if peak > cap:
+            if peak > cap or time.perf_counter() - started > _MOST_SECONDS:
                 for member in family:
                     with suppress(psutil.Error):
                         member.kill()
@@ -93,7 +94,7 @@ def capped(
         if process.wait():
             log.seek(0)
             cause = f"passed {cap / 1e9:.0f} GB" if peak > cap else log.read()[-2000:]
-            raise RuntimeError(f"{' '.join(map(str, command))} failed: {cause}")
+            raise RuntimeError(f"{' '.join(map(str, command))} failed at {seconds:.0f} s: {cause}")
         output.seek(0)
         return Finished(seconds, peak, output.read())
 

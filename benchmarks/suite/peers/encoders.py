@@ -10,6 +10,7 @@ import os
 import sys
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -70,8 +71,9 @@ class Plain:
         def read(video):
             return torch.stack([self.preprocess(image) for image in frames_on_screen(video)])
 
-        frames = DataLoader(videos, None, num_workers=workers, collate_fn=read)
-        return segment_sums(videos, self.embed(frames))
+        # Threads, since a DataLoader's forked worker can hang in FFmpeg. Decoding frees the GIL.
+        with ThreadPoolExecutor(workers or 1) as pool:
+            return segment_sums(videos, self.embed((pool.map if workers else map)(read, videos)))
 
     def embed(self, batches):
         return torch.cat([self.model.encode_image(x, normalize=True) for x in batches]).numpy()
