@@ -25,6 +25,7 @@ import groundlink as gl
 from benchmarks.suite.feature_inputs import SCALES, USUAL, Case, sized, write_inputs
 from benchmarks.suite.feature_table import FEATURES, Feature
 from benchmarks.suite.measure import ROOT, Bench, Row, capped
+from benchmarks.suite.quick import ENCODERS
 
 Cost = tuple[float, float]  # Seconds, and megabytes at the peak.
 Costs = dict[str, Cost | str]  # By feature. One that failed has the reason.
@@ -139,6 +140,9 @@ def through_http(case: Case) -> Costs:
         sent = client.post(path, json=json.loads(body)) if body else client.get(path)
         sent.raise_for_status()
 
+    store = gl.open(case.work / "evidence")
+    store.train("link", encoders=ENCODERS)  # The purge has erased the first run's weights.
+    store.index()
     command = [*_COMMAND, "serve", case.work / "evidence", "--port=0", "--json"]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, cwd=ROOT
